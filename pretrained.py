@@ -1,0 +1,122 @@
+"""A pretrained encoder's files, from a folder or the Hugging Face hub, and its tokenizer."""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+from tokenizers import BertWordPieceTokenizer, Tokenizer
+
+from bert import Bert, Config, load_weights, read_weights
+from console import InputError
+
+SHORT_NAMES = {
+    "base": "google-bert/bert-base-uncased",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "tiny": "google/bert_uncased_L-2_H-128_A-2",
+}
+CONFIG, WEIGHTS, TOKENIZER = (
+    ["config.json"],
+    ["model.safetensors", "pytorch_model.bin"],
+    ["tokenizer.json", "vocab.txt"],
+)
+
+
+def find(name: str, files: list[str]) -> Path:
+    """The first of `files` that the encoder has. One in the cache is used without asking the network."""
+    if name not in SHORT_NAMES and Path(name).is_dir():
+        for file in files:
+            if (Path(name) / file).is_file():
+                return Path(name) / file
+        raise InputError(f"the encoder folder {name} has no {' or '.join(files)}")
+
+    from huggingface_hub import hf_hub_download
+
+    repository = SHORT_NAMES.get(name, name)
+    for cached in (True, False):
+        for file in files:
+            try:
+                return Path(hf_hub_download(repository, file, local_files_only=cached))
+            except Exception as error:  # the hub's client raises many kinds, and they change between versions
+                cause = type(error).__name__
+    raise InputError(
+        f"could not get {' or '.join(files)} of the encoder {repository} ({cause}). Check the name and the network, "
+        "or give --encoder a folder with its files. --method ump_mg needs no encoder"
+    )
+
+
+def read_config(path: Path) -> Config:
+    c = json.loads(path.read_bytes())
+    supported: dict[str, list[object]] = {
+        "model_type": ["bert", "roberta"],
+        "hidden_act": ["gelu"],
+        "position_embedding_type": ["absolute"],
+        "tie_word_embeddings": [True],
+        "is_decoder": [False],
+    }
+    for key, values in supported.items():
+        if c.get(key, values[0]) not in values:
+            raise InputError(f"{path}: the encoder's {key} is {c[key]!r}. Only plain BERT and RoBERTa can be loaded")
+    skipped = c.get("pad_token_id", 1) + 1 if c.get("model_type") == "roberta" else 0
+    sizes = [
+        c[key] for key in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+    ]
+    vocabulary, width, layers, heads, hidden = sizes
+    positions = c["max_position_embeddings"] - skipped
+    return Config(
+        vocabulary,
+        width,
+        layers,
+        heads,
+        hidden,
+        positions,
+        c.get("layer_norm_eps", 1e-12),
+        c.get("hidden_dropout_prob", 0.1),
+    )
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    if path.name == "tokenizer.json":
+        tokenizer = Tokenizer.from_file(str(path))
+    else:  # a bare vocabulary is cased if its settings say so or, without any, if it has capitals
+        settings = path.with_name("tokenizer_config.json")
+        stated = json.loads(settings.read_bytes()) if settings.exists() else {}
+        uncased = not any(
+            word.isascii() and word.isalpha() and not word.islower() for word in path.read_text("utf-8").split()
+        )
+        wordpiece = BertWordPieceTokenizer(
+            str(path), lowercase=stated.get("do_lower_case", uncased), strip_accents=stated.get("strip_accents")
+        )
+        tokenizer = Tokenizer.from_str(wordpiece.to_str())
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def load(name: str) -> tuple[Bert, Tokenizer]:
+    """`name` is a short name, a name on the hub, or a folder."""
+    try:
+        config = read_config(path := find(name, CONFIG))
+        tokenizer = read_tokenizer(path := find(name, TOKENIZER))
+        weights = read_weights(path := find(name, WEIGHTS))
+        config.mlm_head = any(key.startswith("cls.predictions.") for key in weights)
+        bert = Bert(config)
+        load_weights(bert, weights)
+    except (InputError, NotImplementedError):  # the second: a lab's blank exercise
+        raise
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} is damaged, or holds code as well as tensors, so it is not loaded") from None
+    except Exception as error:  # tokenizers raises a bare Exception
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        raise InputError(
+            f"{path} is cut off, damaged or not this encoder's ({cause}). Delete it and fetch it again"
+        ) from None
+    return bert.eval(), tokenizer
+
+
+if __name__ == "__main__":  # python pretrained.py tiny minilm: fill the cache, to work offline afterwards
+    from console import command
+
+    with command():
+        for encoder in sys.argv[1:]:
+            print(f"{encoder}: {load(encoder)[0].config}")
