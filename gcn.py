@@ -1,0 +1,32 @@
+"""A graph convolution (Kipf and Welling 2017) on a directed graph: UMP-MG's Eq. 6.
+
+adjacency[i, j] is 1 where j sends to i, so reversing the direction is a transpose.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+# Eq. 6   c_ji = √(out-degree of j) · √(in-degree of i)
+def normalise(adjacency: Tensor) -> Tensor:
+    """Give every node a self-loop, then divide each edge by c_ji, with the loops counted in the degrees.
+
+    adjacency is [N, N], of 0s and 1s (floats), without loops. adjacency[i, j] is 1 where j sends to i.
+    """
+    edges = adjacency + torch.eye(len(adjacency))  # ours: without loops, top-down makes all siblings equal
+    in_degree = edges.sum(dim=1, keepdim=True)  # [N, 1], of the receiver i
+    out_degree = edges.sum(dim=0, keepdim=True)  # [1, N], of the sender j
+    return edges / out_degree.sqrt() / in_degree.sqrt()
+
+
+class GCN(nn.Module):
+    def __init__(self, width: int):
+        super().__init__()
+        self.W = nn.Linear(width, width, bias=False)
+        self.b = nn.Parameter(torch.zeros(width))
+
+    # Eq. 6   h_i = σ(b + Σ_{j ∈ N(i)} (1 / c_ji) h_j W)
+    def forward(self, h: Tensor, normalised: Tensor) -> Tensor:
+        """From h, [N, D], to [N, D]. normalised[i, j] is 1 / c_ji, or 0 without an edge. σ is ReLU."""
+        return F.relu(self.b + normalised @ self.W(h))
