@@ -1,0 +1,63 @@
+"""The device, the precision, and the speed settings that are applied to a model from outside."""
+
+import os
+
+import torch
+from torch import Tensor, nn
+
+from console import InputError
+
+PRECISIONS = ["float32", "bfloat16", "float16"]
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # on Linux, PyTorch then takes big tensors' memory in huge pages
+
+
+class QuickDropout(nn.Dropout):
+    """Random numbers are slow on a CPU, so each 64-bit draw decides four elements."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        kept = draws.view(torch.int16)[: x.numel()].view(x.shape) >= round(self.p * 2**16) - 2**15
+        return x * kept.view(torch.uint8).to(x.dtype) * (1 / (1 - self.p))
+
+
+class Hardware:
+    def __init__(self, device: str | None = None, precision: str | None = None, training: bool = False):
+        try:
+            self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+            torch.empty(1, device=self.device)
+        except (RuntimeError, AssertionError, ImportError):
+            raise InputError(f"--device {device} is not available here: try cpu, cuda or mps") from None
+        self.precision = precision or self.best_precision(training)
+
+    def best_precision(self, training: bool) -> str:
+        if self.device.type == "cuda":  # a T4 only emulates bfloat16
+            return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+        # Some CPUs multiply bfloat16 natively, several times as fast. Their predictions stay in
+        # float32, in which a text gets the same scores in any batch.
+        native = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("avx512_bf16")
+        return "bfloat16" if self.device.type == "cpu" and training and native else "float32"
+
+    def autocast(self) -> torch.autocast:
+        """Matrix products run in the chosen precision. The weights, and the losses, stay in float32."""
+        half = torch.float16 if self.precision == "float16" else torch.bfloat16
+        return torch.autocast(self.device.type, half, enabled=self.precision != "float32")
+
+    def scaler(self) -> torch.amp.GradScaler:
+        """Loss scaling, without which small gradients vanish in float16."""
+        return torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
+
+    def prepare(self, model: nn.Module, compile: bool = False) -> None:
+        model.to(self.device)
+        for name, module in list(model.named_modules()):
+            if self.device.type == "cpu" and type(module) is nn.Dropout:
+                model.set_submodule(name, QuickDropout(module.p).train(module.training))
+            if compile and type(module).__name__.endswith("Layer"):  # one layer's code serves all of its kind
+                module.compile(dynamic=True)
+
+    def keep_word_gradients(self, model: nn.Module) -> None:
+        """A batch holds few of the vocabulary's words: add their rows to one lasting gradient, and make no other."""
+        for module in model.modules():
+            if self.device.type == "cpu" and isinstance(module, nn.Embedding) and module.num_embeddings > 10_000:
+                module.sparse, module.weight.grad = True, torch.zeros_like(module.weight)
