@@ -1,0 +1,216 @@
+"""Time our training step and prediction beside the baselines: python -m bench.speed
+
+It downloads nothing: the weights are random, and so are the texts, with the lengths of real ones.
+Each contender has a process of its own, for its peak memory, and they take turns on the same texts.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from bench.rivals import TorchUMPMG, TransformersHPT
+from bert import Config
+from console import note
+from data import Tokens
+from hardware import PRECISIONS, Hardware
+from labeller import Labeller
+from loop import Trainer
+from options import fill_defaults, parse
+from report import markdown
+from taxonomy import Taxonomy
+from train import build_model
+
+ENCODERS = {
+    "base": Config(30522, 768, 12, 12, 3072, 512),
+    "minilm": Config(30522, 384, 6, 12, 1536, 512, mlm_head=False),
+    "tiny": Config(30522, 128, 2, 2, 512, 512),
+}
+LENGTHS = {"long": (282, 100), "short": (11, 4)}  # mean and deviation in tokens, as in WOS and CLINC150
+
+
+def our_model(args: Namespace, texts: int) -> tuple[Any, Namespace, Tokens]:
+    """The model that train.py would build for a tree shaped like WOS's, and texts for it."""
+    config = ENCODERS[args.encoder] if args.method == "hpt" else None
+    options = parse(["--method", args.method, "--data", "wos" if args.texts == "long" else "clinc150"])
+    fill_defaults(options, config, texts)
+    options.config, options.most_labels = asdict(config) if config else None, 2
+    size, specials = config.vocabulary if config else 8000, ["[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokenizer = Tokenizer(
+        models.WordLevel({word: i for i, word in enumerate([*specials, *map(str, range(4, size))])}, "[UNK]")
+    )
+    tokenizer.add_special_tokens(specials)
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    leaves = [(str(leaf % 7), str(leaf)) for leaf in range(134)]
+    tree, random, (mean, deviation) = Taxonomy(leaves), np.random.default_rng(0), LENGTHS[args.texts]
+    lengths = random.gamma((mean / deviation) ** 2, deviation**2 / mean, texts).round().astype(int)
+    words = [" ".join(map(str, random.integers(4, size, max(1, length - 2)))) for length in lengths]
+    model = build_model(options, tree, tokenizer)
+    labels = [tree.labels([leaves[row % len(leaves)]]) for row in range(texts)]
+    return model, options, Tokens(tokenizer, words, 512 - len(model.prompt), labels)
+
+
+def needed_flops(c: Config, lengths: list[int], training: bool) -> float:
+    """HPT's matrix products without padding, and with the last layer and the vocabulary only where they are read."""
+    total = 0.0
+    for text in lengths:
+        n, masked = text + 5, 0.15 * (text - 2) * (training and c.mlm_head)
+        per_row = 2 * c.width * (2 * c.width + 2 * c.hidden + 2 * n)  # all of a layer but its keys and values
+        total += c.layers * n * 4 * c.width**2 + ((c.layers - 1) * n + masked + 2) * per_row
+        total += masked * 2 * c.width * (c.width + c.vocabulary)
+    return total * (3 if training else 1)
+
+
+def timed(work: Callable[[], object], device: torch.device) -> float:
+    started = time.perf_counter()
+    work()
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter() - started
+
+
+class Contender:
+    current: "Contender"  # of this process
+
+    def __init__(self, name: str, args: Namespace):
+        warnings.filterwarnings("ignore", "enable_nested_tensor")
+        Contender.current, self.name, self.per_round = self, name, args.per_round
+        self.hardware = Hardware(args.device, "float32" if name == "released recipe" else args.precision)
+        self.model, options, self.tokens = our_model(args, args.per_round * (args.rounds + 1))
+        self.size, self.halved = args.batch_size, name == "released recipe" and self.hardware.device.type == "cpu"
+        if name.startswith("ours"):
+            self.labeller = Labeller(self.model, self.model.tree, self.hardware)
+            self.hardware.prepare(self.labeller, compile="compiled" in name)
+            self.step = Trainer(self.labeller, options).step
+            return
+        self.model = (
+            TransformersHPT(self.model, name == "released recipe") if args.method == "hpt" else TorchUMPMG(self.model)
+        )
+        self.model.to(self.hardware.device)
+        if "compiled" in name:
+            self.model.mlm.bert.compile(dynamic=True)
+        self.optimiser = torch.optim.Adam(self.model.parameters(), options.lr, fused=name != "released recipe" or None)
+        self.scaler = self.hardware.scaler()
+
+    def rival_step(self, tokens: Tokens, rows: list[int]) -> None:
+        with self.hardware.autocast():
+            loss = self.model.loss(tokens.batch(rows))
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+
+    def train(self, rows: list[int]) -> None:
+        self.model.train()
+        for first in range(0, len(rows), self.size):
+            (self.step if self.name.startswith("ours") else self.rival_step)(
+                self.tokens, rows[first : first + self.size]
+            )
+
+    def predict(self, rows: list[int]) -> None:
+        if self.name.startswith("ours"):
+            self.labeller.answers(self.tokens.subset(rows))
+            return
+        if self.name.startswith("tuned"):
+            rows = sorted(rows, key=lambda row: len(self.tokens.texts[row]))
+        self.model.eval()
+        size = self.size * (1 if len(self.tokens.texts[rows[-1]]) > 64 and self.hardware.device.type == "cpu" else 4)
+        for first in range(0, len(rows), size):
+            with torch.no_grad(), self.hardware.autocast():
+                self.model.predict(self.tokens.batch(rows[first : first + size])).cpu()
+
+
+def play(task: str, number: int, count: int) -> tuple[float, list[int], float]:
+    """In a contender's process: seconds a text, the texts' lengths, and the peak memory so far in GB."""
+    c = Contender.current
+    if c.halved:  # it needs half the batch to fit in memory, and its time does not depend on the text
+        count = min(count, max(1, c.size // 2))
+    rows = list(range(number * c.per_round, number * c.per_round + count))
+    seconds = timed(lambda: getattr(c, task)(rows), c.hardware.device)
+    if c.hardware.device.type == "cuda":
+        peak = torch.cuda.max_memory_allocated()
+    elif sys.platform != "win32":
+        import resource
+
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return seconds / len(rows), [len(c.tokens.texts[row]) for row in rows], peak / 1e9 if sys.platform != "win32" else 0
+
+
+def product_rate(hardware: Hardware) -> float:
+    """Operations a second in a large matrix product: the best of several."""
+    n = 2048 if hardware.device.type == "cpu" else 8192
+    a = torch.randn(n, n, device=hardware.device, dtype=getattr(torch, hardware.precision))
+    return 2 * n**3 / min(timed(lambda: a @ a.T, hardware.device) for _ in range(8))
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", choices=["hpt", "ump_mg"], default="hpt")
+    parser.add_argument("--encoder", choices=ENCODERS, default="base")
+    parser.add_argument("--texts", choices=LENGTHS, default="long")
+    parser.add_argument("--device")
+    parser.add_argument("--precision", choices=PRECISIONS, help="of ours and of tuned alike (default: as train.py)")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, help="training steps a round")
+    parser.add_argument("--no-released", action="store_true", help="leave out the slowest contender")
+    args = parser.parse_args(argv)
+    hardware = Hardware(args.device, args.precision, training=True)
+    on_cpu, hpt, long = hardware.device.type == "cpu", args.method == "hpt", args.texts == "long"
+    args.precision, args.batch_size = hardware.precision, (16 if long else 32) if hpt else 64
+    counts = {"train": args.batch_size * (args.steps or (1 if on_cpu and long else 20))}
+    counts["predict"] = (64 if on_cpu else 1024) if long else 2048
+    args.per_round = max(counts.values())
+    names = ["released recipe"] * (not args.no_released) + ["tuned"] if hpt else ["nn.Transformer"]
+    names += ["ours"] if on_cpu else ["tuned, compiled"] * hpt + ["ours", "ours, compiled"]
+
+    spawn = multiprocessing.get_context("spawn")
+    players = {name: ProcessPoolExecutor(1, spawn, Contender, (name, args)) for name in names}
+    rate = product_rate(hardware)
+    table: list[list[Any]] = [["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]]
+    for task, count in counts.items():
+        results: dict[str, list[Any]] = {name: [] for name in names}
+        for number in range(args.rounds + 1):  # round 0 warms up
+            for name, player in players.items():
+                note(f"{task}, round {number}: {name}")
+                warm_briefly = on_cpu and long and number == 0
+                results[name].append(player.submit(play, task, number, 2 if warm_briefly else count).result())
+        for name, (_, *rounds) in results.items():
+            ratio = statistics.median(
+                theirs[0] / ours[0] for theirs, ours in zip(rounds, results["ours"][1:], strict=True)
+            )
+            flops = [
+                needed_flops(ENCODERS[args.encoder], lengths, task == "train") / len(lengths) / s
+                for s, lengths, _ in rounds
+            ]
+            share = f"{statistics.median(flops) / rate:.0%}" if hpt and name != "released recipe" else ""
+            peak = f"{rounds[-1][2]:.1f}" + " (half the batch)" * (on_cpu and name == "released recipe")
+            milliseconds = 1000 * statistics.median(seconds for seconds, _, _ in rounds)
+            table.append([task, name, f"{milliseconds:.4g}", f"{ratio:.2f}x", share, peak if task == "train" else ""])
+    for player in players.values():
+        player.shutdown()
+    model = f"HPT with {args.encoder}" if hpt else "UMP-MG"
+    where = (
+        f"{torch.get_num_threads()} CPU threads"
+        if on_cpu
+        else torch.cuda.get_device_name()
+        if hardware.device.type == "cuda"
+        else hardware.device
+    )
+    print(f"{model}, {args.texts} texts, batch {args.batch_size}, {args.precision}, on {where}")
+    print(f"Matrix products: {rate / 1e9:,.0f} GFLOP/s. Medians of {args.rounds} rounds.\n\n{markdown(table)}")
+
+
+if __name__ == "__main__":
+    main()

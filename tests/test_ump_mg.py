@@ -1,0 +1,131 @@
+import random
+from itertools import combinations
+
+import pytest
+import torch
+from conftest import PATHS, random_batch, random_tree, scrambled, texts_of
+
+from bert import Bert, Config
+from data import Batch, learn_tokenizer
+from taxonomy import Taxonomy, with_ancestors
+from ump_mg import UMPMG, Encoder, Sizes
+
+TREE = Taxonomy(PATHS)
+KINDS = [{}, {"several": True}, {"several": True, "empty": True}]
+
+
+def small(tree=TREE, max_steps=12, **sizes):
+    torch.manual_seed(0)
+    s = Sizes(**{"width": 16, "heads": 2, "layers": 2, "decoder_layers": 2} | sizes)
+    return scrambled(UMPMG(Encoder(40, 128, s), tree, s, max_steps), 0.4)
+
+
+def log_probability(model, text, labels):
+    steps = model(text._replace(labels=[labels])).log_softmax(-1)
+    return steps[range(len(steps)), [*labels, model.tree.root]].sum().item()
+
+
+def legal_answers(tree):
+    """By brute force: every set of whole paths that this kind of tree allows."""
+    ends = [path for path, can_end in zip(tree.paths, tree.can_end, strict=True) if can_end]
+    sizes = range(0 if tree.empty else 1, len(ends) + 1 if tree.several else 2)
+    return {tuple(tree.labels(paths)) for size in sizes for paths in combinations(ends, size)}
+
+
+def written(sequence, tree):
+    return tuple(label for label in sequence.tolist() if label != tree.root)
+
+
+def test_encoder_equals_pytorchs_pre_norm_layers():
+    ours, x = small(layers=1).encoder, torch.randn(7, 16)
+    layer, a = ours.layers[0], ours.layers[0].attention
+    theirs = torch.nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", norm_first=True).eval()
+    theirs.self_attn.in_proj_weight.data = torch.cat([a.query.weight, a.key_value.weight])
+    theirs.self_attn.in_proj_bias.data = torch.cat([a.query.bias, a.key_value.bias])
+    theirs.self_attn.out_proj, theirs.norm1, theirs.norm2 = a.out, layer.norm1, layer.norm2
+    theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
+    torch.testing.assert_close(ours(x, torch.tensor([7])), ours.norm(theirs(x + ours.positions.weight[:7])))
+
+
+def test_no_step_sees_a_later_label():
+    model, text = small(), random_batch(TREE, (6,))
+    a, b = (model(text._replace(labels=[labels])) for labels in ([0, 1, 2], [0, 4, 3]))
+    torch.testing.assert_close(a[:2], b[:2])
+    assert not torch.allclose(a[2], b[2])
+
+
+def test_structure_attention_depends_on_the_text():
+    model, seen = small(), []
+    model.layers[0].structure.register_forward_hook(lambda _, __, result: seen.append(result[1]))
+    model(random_batch(TREE, (5, 7))._replace(labels=[[0, 4], [0, 4]]))
+    assert (seen[0][:3] - seen[0][3:]).abs().amax(dim=1).min() > 1e-6
+
+
+def test_each_variant_gives_another_loss():
+    batch, shared = random_batch(TREE), dict(small().named_parameters())
+    models = [small(graph=graph) for graph in ("none", "undirected", "top_down", "bottom_up", "both")]
+    models.append(scrambled(UMPMG(Bert(Config(40, 24, 1, 2, 8, 16)), TREE, models[2].sizes, 12)))
+    for model in models:
+        same = {name: p for name, p in model.named_parameters() if name in shared and p.shape == shared[name].shape}
+        model.load_state_dict({name: shared[name] for name in same}, strict=False)
+    assert len({round(model.loss(batch).item(), 5) for model in models}) == 6
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.parametrize("lengths", [(5, 9, 3), (110, 4)])
+def test_stepwise_scores_equal_the_training_pass_alone_and_in_a_batch(beam, lengths):
+    tree = Taxonomy(PATHS, several=True)
+    model, batch = small(tree, beam=beam), random_batch(tree, lengths)
+    for text, sequence, total, seen in zip(texts_of(batch), *model.search(batch), strict=True):
+        assert total.item() == pytest.approx(log_probability(model, text, list(written(sequence, tree))), abs=1e-4)
+        alone, _, seen_alone = model.search(text)
+        assert written(alone[0], tree) == written(sequence, tree)
+        torch.testing.assert_close(seen_alone[0], seen)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_beam_equals_brute_force(kind, seed):
+    tree = random_tree(random.Random(seed), 5, **kind)
+    model, text = small(tree, beam=64), random_batch(tree, (6,))
+    best = max(legal_answers(tree), key=lambda labels: log_probability(model, text, list(labels)))
+    assert written(model.search(text)[0][0], tree) == best
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(8))
+def test_successors_allow_exactly_the_legal_answers(kind, seed):
+    tree = random_tree(random.Random(seed), **kind)
+    allowed = tree.successors()
+
+    def walks(last):
+        for label in allowed[last].nonzero()[:, 0].tolist():
+            yield from [()] if label == tree.root else ((label, *rest) for rest in walks(label))
+
+    assert sorted(walks(tree.root)) == sorted(legal_answers(tree))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(6))
+def test_every_decoded_path_is_in_the_tree_even_if_the_model_never_wants_to_stop(kind, seed):
+    tree = random_tree(random.Random(seed), 30, **kind)
+    model = small(tree, tree.depth + 2, beam=1 + seed % 3)
+    model.out[1].bias.data[tree.root] = -20 * (seed % 2)
+    for chosen in model.predict(random_batch(tree, range(3, 12))).chosen:
+        tips = tree.tips(chosen[None])[0]
+        assert torch.equal(tree.connected(chosen[None])[0], chosen) and tree.can_end[tips].all()
+        assert (tips.sum() == 1 or tree.several) and (tips.any() or tree.empty)
+
+
+def test_unconstrained_decoding_can_break_the_tree():
+    model = small(unconstrained=True)
+    model.out[1].bias.data[TREE.index[PATHS[0]]] = 50
+    paths = {TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]}
+    assert paths != with_ancestors(paths)
+
+
+def test_bpe_is_the_same_on_every_run_and_reads_chinese():
+    texts = ["my parcel is late", "late parcels, later refunds", "我的包裹迟到了"] * 3
+    assert len({learn_tokenizer(texts).to_str() for _ in range(4)}) == 1
+    ids = Batch.of([learn_tokenizer(texts).encode("包裹到了").ids]).ids
+    assert 0 not in ids and len(ids.unique()) == 5
