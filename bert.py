@@ -71,9 +71,8 @@ def fast_attention(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = Non
     """The same through PyTorch's fused kernel, except in half precision on a CPU, where that is slower."""
     if q.is_cpu and q.dtype != torch.float32:
         return attention(q, k, v, visible)
-    return F.scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), visible).transpose(
-        1, 2
-    )
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2)
 
 
 def causal_mask(steps: int, device: torch.device) -> Tensor:

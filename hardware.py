@@ -22,6 +22,17 @@ class QuickDropout(nn.Dropout):
         return x * kept.view(torch.uint8).to(x.dtype) * (1 / (1 - self.p))
 
 
+class RoundedLinear(nn.Linear):
+    """A CPU builds a bfloat16 kernel for each new shape, so round the rows up to a few sizes that recur."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dim() != 2 or not torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        rows, x = len(x), x.to(torch.get_autocast_dtype("cpu"))
+        padded = torch.cat([x, x.new_zeros(-rows % 32, x.shape[1])])
+        return super().forward(padded).split([rows, len(padded) - rows])[0]
+
+
 class Hardware:
     def __init__(self, device: str | None = None, precision: str | None = None, training: bool = False):
         try:
@@ -50,9 +61,10 @@ class Hardware:
 
     def prepare(self, model: nn.Module, compile: bool = False) -> None:
         model.to(self.device)
-        for name, module in list(model.named_modules()):
-            if self.device.type == "cpu" and type(module) is nn.Dropout:
-                model.set_submodule(name, QuickDropout(module.p).train(module.training))
+        quicker: dict[type, type] = {nn.Dropout: QuickDropout, nn.Linear: RoundedLinear}
+        for module in model.modules():
+            if self.device.type == "cpu":  # the same module and parameters, with another `forward`
+                module.__class__ = quicker.get(type(module), type(module))
             if compile and type(module).__name__.endswith("Layer"):  # one layer's code serves all of its kind
                 module.compile(dynamic=True)
 

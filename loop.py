@@ -28,11 +28,11 @@ def papers_score(line: dict[str, Any]) -> float:
 
 
 def best_epoch(history: History, schedule: str) -> int:
-    """At a constant rate, the paper's choice: by dev Macro-F1 under s > 0. Ours, and its ties, go by our decoding."""
+    """At a constant rate as in HPT §5.1, by dev Macro-F1 under s > 0. Otherwise by both F1s of our decoding."""
 
     def merit(line: dict[str, Any]) -> tuple[float, ...]:
-        papers = papers_score(line) if schedule == "constant" else 0
-        return papers, line["dev"]["macro_f1"] + line["dev"]["micro_f1"], line["epoch"] * (schedule == "decay")
+        ours = line["dev"]["macro_f1"] + line["dev"]["micro_f1"]
+        return (papers_score(line), ours) if schedule == "constant" else (ours, line["epoch"])
 
     return max(history, key=merit)["epoch"]
 

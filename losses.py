@@ -46,7 +46,7 @@ def mask_words(ids: Tensor, maskable: Tensor, mask_id: int, vocabulary: int) -> 
 
 def mlm_loss(word_scores: Tensor, words: Tensor) -> Tensor:
     """Mean cross-entropy of the masked words, from [masked, V] scores; 0 if none was masked."""
-    return F.cross_entropy(word_scores, words, reduction="sum") / max(len(words), 1)
+    return -word_scores.log_softmax(dim=1).gather(1, words[:, None]).float().sum() / max(len(words), 1)
 
 
 # UMP-MG Eq. 9   P(Y | H) = Π_t P(y_t | H, h_t^SA)

@@ -126,6 +126,8 @@ def fill_defaults(options: Namespace, config: Config | None, texts: int) -> None
         if config:  # a new decoder needs 1e-3, whatever the encoder can bear
             defaults |= dict(new_lr_factor=round(1e-3 / (options.lr or defaults["lr"]), 3), schedule="decay")
             defaults |= dict(epochs=10) if "epochs" in defaults else {}
+    if options.method == "hard_prompt" and "steps" in defaults:  # it has no new parameters to learn faster
+        defaults["lr"] *= 4
     if "steps" in defaults:
         fewest, most = defaults.pop("epoch_range")
         batches = math.ceil(texts / (options.batch_size or defaults["batch_size"]))

@@ -31,7 +31,7 @@ class Sizes:
     dropout: float = 0.1
     word_dropout: float = 0.1
     smoothing: float = 0.1
-    beam: int = 1
+    beam: int = 4
     unconstrained: bool = False
 
 

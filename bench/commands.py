@@ -72,7 +72,7 @@ def main() -> None:
                 )
             if "predict" in cases:
                 run(f"train {method} for one epoch", "train.py", *flags, "--epochs", 1, "--out", f"{out}-quick")
-                for rows in (20_000, 800_000):
+                for rows in (20_000, 800_000) if method == "hpt" else (20_000,):
                     data = made_up(tmp / "new.csv", rows, 100, 3)
                     run(
                         f"predict {rows:,} rows with {method}",

@@ -44,6 +44,7 @@ def our_model(args: Namespace, texts: int) -> tuple[Any, Namespace, Tokens]:
     """The model that train.py would build for a tree shaped like WOS's, and texts for it."""
     config = ENCODERS[args.encoder] if args.method == "hpt" else None
     options = parse(["--method", args.method, "--data", "wos" if args.texts == "long" else "clinc150"])
+    options.beam = 1  # as the rival decodes
     fill_defaults(options, config, texts)
     options.config, options.most_labels = asdict(config) if config else None, 2
     size, specials = config.vocabulary if config else 8000, ["[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -149,10 +150,10 @@ def play(task: str, number: int, count: int) -> tuple[float, list[int], float]:
 
 
 def product_rate(hardware: Hardware) -> float:
-    """Operations a second in a large matrix product: the best of several."""
-    n = 2048 if hardware.device.type == "cpu" else 8192
-    a = torch.randn(n, n, device=hardware.device, dtype=getattr(torch, hardware.precision))
-    return 2 * n**3 / min(timed(lambda: a @ a.T, hardware.device) for _ in range(8))
+    """Operations a second in a large product of the feed-forward block's shape: the best of several."""
+    rows = 4096 if hardware.device.type == "cpu" else 65536
+    x, w = (torch.randn(n, 768, device=hardware.device, dtype=getattr(torch, hardware.precision)) for n in (rows, 3072))
+    return 2 * rows * w.numel() / min(timed(lambda: x @ w.T, hardware.device) for _ in range(15))
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -177,7 +178,7 @@ def main(argv: list[str] | None = None) -> None:
 
     spawn = multiprocessing.get_context("spawn")
     players = {name: ProcessPoolExecutor(1, spawn, Contender, (name, args)) for name in names}
-    rate = product_rate(hardware)
+    rate = max(product_rate(hardware) for _ in range(3))
     table: list[list[Any]] = [["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]]
     for task, count in counts.items():
         results: dict[str, list[Any]] = {name: [] for name in names}

@@ -16,7 +16,7 @@ KINDS = [{}, {"several": True}, {"several": True, "empty": True}]
 
 def small(tree=TREE, max_steps=12, **sizes):
     torch.manual_seed(0)
-    s = Sizes(**{"width": 16, "heads": 2, "layers": 2, "decoder_layers": 2} | sizes)
+    s = Sizes(**{"beam": 1, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 2} | sizes)
     return scrambled(UMPMG(Encoder(40, 128, s), tree, s, max_steps), 0.4)
 
 
