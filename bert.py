@@ -125,7 +125,10 @@ class Layer(nn.Module):
         self.dropout = nn.Dropout(c.dropout)  # departure: none on the attention weights
 
     def forward(self, x: Tensor, source: Tensor, queries: Packing, keys: Packing) -> Tensor:
-        """The next states of the rows x, which attend to `source`: all rows, x's among them."""
+        """The next states of the rows x. They attend to `source`, which is x itself in all but the last layer.
+
+        `queries` and `keys` say which text each row of x and of `source` belongs to.
+        """
         x = self.norm1(x + self.dropout(self.attention(x, self.attention.remember(source), queries, keys)))
         return self.norm2(x + self.dropout(self.feed_forward(x)))
 
@@ -165,7 +168,7 @@ class Bert(nn.Module):
     def word_scores(self, h: Tensor) -> Tensor:
         """The MLM head's last step, from states h, [rows, D], that have been through `transform`.
 
-        Word w scores h·e_w + b_w, with e from `self.words` and b from `self.word_bias`: [rows, V].
+        Word w scores h·e_w + b_w, with e in `self.words.weight` and b in `self.word_bias`: [rows, V].
         """
         return F.linear(h, self.words.weight, self.word_bias)
 

@@ -1,4 +1,4 @@
-"""The run folder. It knows no model, and docs/run-folder.md describes its files."""
+"""The run folder. It knows no model, and docs/runs.md describes its files."""
 
 import json
 import os
@@ -64,7 +64,7 @@ def read(path: Path) -> Any:
         if path.suffix == ".jsonl":
             return [json.loads(line) for line in path.read_bytes().splitlines()]
         return json.loads(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{path.parent} has no {path.name}: it is not a run folder, or its run did not get that far"
         ) from None
@@ -113,6 +113,8 @@ def run_folder(out: str | None, stem: Path, files: dict[str, Any]) -> Iterator[P
     if resumed := (folder / "settings.json").exists():
         check_same(folder, files["settings.json"])
     folder.mkdir(parents=True, exist_ok=True)
+    if files["settings.json"]["resume"] and not resumed:
+        note(f"{folder} holds no run to resume, so this one starts from the beginning")
     try:
         for name, content in files.items():
             if not (folder / name).exists():

@@ -25,12 +25,13 @@ def some(names: list[str], most: int = 5) -> str:
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     """An argparse type."""
 
-    def positive_number(text: str) -> float:
+    def number(text: str) -> float:
         if not 0 < kind(text) < float("inf"):
             raise ValueError
         return kind(text)
 
-    return positive_number
+    number.__name__ = f"positive {kind.__name__}"  # as argparse calls it in a message
+    return number
 
 
 @contextmanager

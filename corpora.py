@@ -48,29 +48,35 @@ def as_path(levels: list[Any]) -> Label:
     return tuple(names)
 
 
-def as_paths(cells: list[Any], separator: str, taxonomy: dict[Any, Label]) -> list[Label]:
-    """A row's label cells as paths: one cell a level, or one cell with all of them."""
+def label_items(cells: list[Any], separator: str, by_name: bool) -> list[Any]:
+    """A row's label cells (one a level, or one with all paths) as one item a path."""
     if len(cells) > 1:
-        return [as_path(cells)]
-    items = cells[0]
-    if items is None:
-        return []
-    if not isinstance(items, list):
-        items = items.split("|") if isinstance(items, str) and separator != "|" else [items]
-    elif (
-        not taxonomy and len(items) > 1 and not any(isinstance(item, list) or separator in str(item) for item in items)
-    ):
-        raise InputError(f'{items} may be one path or several. Write [["A", "B"]] for one, [["A"], ["B"]] for two')
-    paths = []
-    for item in items:
-        named = taxonomy.get(folded(item) if isinstance(item, str) else item) if isinstance(item, str | int) else None
-        path = named or as_path(
-            item if isinstance(item, list) else item.split(separator) if isinstance(item, str) else [item]
-        )
-        if taxonomy and path and tuple(map(folded, taxonomy.get(folded(path[-1]), ()))) != tuple(map(folded, path)):
-            raise InputError(f"the label {item!r} is not in the taxonomy file. Add it there, or mend the row")
-        paths.append(path)
-    return paths
+        return [cells]
+    (cell,) = cells
+    if isinstance(cell, str):
+        if re.fullmatch(r"""\s*\[(\[*["'].*)?\]\s*""", cell):
+            raise InputError(f"{cell} is a list written as text. Write paths as A {separator} B | C, or use JSON Lines")
+        return cell.split("|") if separator != "|" else [cell]
+    if not isinstance(cell, list):
+        return [cell]
+    if len(cell) > 1 and not by_name and not any(isinstance(item, list) or separator in str(item) for item in cell):
+        raise InputError(f'{cell} may be one path or several. Write [["A", "B"]] for one, [["A"], ["B"]] for two')
+    return cell
+
+
+def look_up(item: Any, separator: str, taxonomy: dict[Any, Label]) -> Label:
+    """An item is a list of levels, a path in one string, or the name or number of a label of the taxonomy."""
+    by_name = taxonomy.get(folded(str(item)))
+    if isinstance(item, int) and item in taxonomy:
+        if by_name not in (None, taxonomy[item]):
+            raise InputError(f"{item} is both a label's name and another's number. Write names as strings: \"{item}\"")
+        return taxonomy[item]
+    path = by_name or as_path(
+        item if isinstance(item, list) else item.split(separator) if isinstance(item, str) else [item]
+    )
+    if taxonomy and path and [*map(folded, taxonomy.get(folded(path[-1]), ()))] != [*map(folded, path)]:
+        raise InputError(f"the label {item!r} is not in the taxonomy file. Add it there, or mend the row")
+    return path
 
 
 def read_taxonomy(folder: Path, encoding: str) -> dict[Any, Label]:
@@ -121,7 +127,8 @@ def read_examples(table: Table, separator: str, taxonomy: dict[Any, Label]) -> l
         text, cells = table.text(number, row).strip(), [row.get(name) for name in table.columns["--labels"]]
         if (key := repr(cells)) not in known:
             try:
-                known[key] = deepest(path for path in as_paths(cells, separator, taxonomy) if path)
+                items = label_items(cells, separator, by_name=bool(taxonomy))
+                known[key] = deepest(filter(None, (look_up(item, separator, taxonomy) for item in items)))
             except InputError as error:
                 raise InputError(f"{table.path}, row {number}: {error}") from None
         if cells == table.columns["--labels"] and text == " ".join(table.columns["--text"]).strip():
@@ -169,6 +176,8 @@ def split_files(folder: Path) -> dict[str, Path]:
             name = "dev" if match[1].startswith("val") else match[1]
             if files.setdefault(name, file) != file:
                 raise InputError(f"{folder} has two {name} files, {files[name].name} and {file.name}: keep one")
+        elif file.suffix.lower() in SUFFIXES and file.name[0] not in ".~":
+            note(f"Not read: {file}, whose name does not end in train, dev, val or test")
     if "train" not in files:
         raise InputError(f"{folder} has no train file, such as train.csv or rcv1_train.json. Add one, or name a file")
     return files

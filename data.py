@@ -53,7 +53,7 @@ def hold_out(examples: list[Example], names: list[str]) -> Splits:
                 continue
         splits["train"] += group
     if not all(splits.values()):
-        raise InputError(f"{len(examples)} rows are too few to split: give some labels three or more different texts")
+        raise InputError(f"{len(examples)} rows cannot be split. Check --labels: a label needs three different texts")
     return splits
 
 

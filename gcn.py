@@ -13,6 +13,7 @@ def normalise(adjacency: Tensor) -> Tensor:
     """Give every node a self-loop, then divide each edge by c_ji, with the loops counted in the degrees.
 
     adjacency is [N, N], of 0s and 1s (floats), without loops. adjacency[i, j] is 1 where j sends to i.
+    The result is a new tensor.
     """
     edges = adjacency + torch.eye(len(adjacency))  # ours: without loops, top-down makes all siblings equal
     in_degree = edges.sum(dim=1, keepdim=True)  # [N, 1], of the receiver i
@@ -28,5 +29,5 @@ class GCN(nn.Module):
 
     # Eq. 6   h_i = σ(b + Σ_{j ∈ N(i)} (1 / c_ji) h_j W)
     def forward(self, h: Tensor, normalised: Tensor) -> Tensor:
-        """From h, [N, D], to [N, D]. normalised[i, j] is 1 / c_ji, or 0 without an edge. σ is ReLU."""
+        """From h, [N, D], to [N, D]. normalised[i, j] is 1 / c_ji, or 0; h W is `self.W(h)`; σ is ReLU."""
         return F.relu(self.b + normalised @ self.W(h))

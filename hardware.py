@@ -37,9 +37,11 @@ class Hardware:
     def __init__(self, device: str | None = None, precision: str | None = None, training: bool = False):
         try:
             self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-            torch.empty(1, device=self.device)
+            torch.zeros(1, device=self.device).item()
         except (RuntimeError, AssertionError, ImportError):
-            raise InputError(f"--device {device} is not available here: try cpu, cuda or mps") from None
+            raise InputError(f"--device {device} is not available here: leave it out, or try cpu") from None
+        if precision not in (None, *PRECISIONS):
+            raise InputError(f"the precision {precision} is none of {', '.join(PRECISIONS)}")
         self.precision = precision or self.best_precision(training)
 
     def best_precision(self, training: bool) -> str:

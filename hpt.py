@@ -34,7 +34,10 @@ class Variant:
 
 # Eq. 1   [CLS] x [SEP] [V1] [PRED] … [VL] [PRED] [SEP]
 def level_prompt(depth: int, pred: int, sep: int) -> list[int]:
-    """The ids that follow the text's own [SEP]. [PRED] is `pred`, and template [Vm] is pred + m, from m = 1."""
+    """The ids that follow the text's own [SEP]. [PRED] is `pred`, and template [Vm] is pred + m, from m = 1.
+
+    So level_prompt(2, 50, 7) is [51, 50, 52, 50, 7].
+    """
     return [token for m in range(1, depth + 1) for token in (pred + m, pred)] + [sep]
 
 

@@ -98,7 +98,6 @@ class Trainer:
                     left = epoch_seconds * options.epochs * (1 - progress)
                     bar.set_postfix_str(f"loss {finite(total) / done:.3f}, run ends within {bar.format_interval(left)}")
                     self.say_if_slow(epoch_seconds, left)
-        finite(torch.stack([p.detach().sum() for p in self.model.parameters()]).sum())  # the last update, too
         return finite(total) / len(batches)
 
     def say_if_slow(self, epoch_seconds: float, seconds_left: float) -> None:
@@ -125,6 +124,8 @@ class Trainer:
             loss = self.epoch(train, epoch)
             seconds = time.perf_counter() - started
             outputs = list(self.labeller.outputs(dev, progress="scoring dev"))
+            for _, output in outputs:  # no loss has been through the last update
+                finite((output if isinstance(output, torch.Tensor) else output.probabilities).sum())
             self.labeller.fit(outputs, dev)
             scores = {"dev" + rule: scores for rule, scores in self.labeller.score(outputs, dev).items()}
             history.append({"epoch": epoch, "loss": loss, "seconds": seconds} | scores)

@@ -26,7 +26,7 @@ UMP_MG_PAPER = dict(lr=1e-3, new_lr_factor=1.0, batch_size=64, schedule="decay",
 TINY = dict(lr=5e-4, new_lr_factor=10.0, batch_size=32, schedule="decay", steps=1200, epoch_range=(5, 25))
 MINILM = dict(lr=1e-4, new_lr_factor=20.0, batch_size=32, schedule="decay", steps=1000, epoch_range=(3, 20))
 UMP_MG_SMALL = dict(width=128, heads=4, layers=2)
-SCRATCH = dict(lr=2e-3, new_lr_factor=1.0, batch_size=64, schedule="decay", steps=6000, epoch_range=(8, 60))
+SCRATCH = dict(lr=1.5e-3, new_lr_factor=1.0, batch_size=32, schedule="decay", steps=5600, epoch_range=(5, 50))
 
 
 def underscored(text: str) -> str:
@@ -79,7 +79,7 @@ def parse(argv: list[str] | None = None) -> Namespace:
     add_shared(parser)
     add = parser.add_argument_group("HPT's ablations").add_argument
     add("--no-constraint", **switch, help="one [PRED] for all levels")
-    add("--no-injection", **switch, help="no Eq. 5")
+    add("--no-injection", **switch, help="the templates do not hear the graph (Eq. 5)")
     add("--bce", **switch, help="BCE in place of ZMLCE")
     add("--no-mlm", **switch, help="no MLM loss")
     add("--connections", type=underscored, choices=["level", "random", "depth_increasing"], help="of the virtual nodes")

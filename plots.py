@@ -6,10 +6,12 @@ from typing import IO, Any
 
 import matplotlib
 import torch
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from console import note
 from data import Tokens
 from hpt import HPT
 from predict import Classifier
@@ -17,6 +19,8 @@ from taxonomy import Label
 from ump_mg import UMPMG
 
 matplotlib.rcParams.update({"text.parse_math": False, "figure.constrained_layout.use": True})  # a $ in a label is a $
+FALLBACKS = {"Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "PingFang SC", "Arial Unicode MS"}
+matplotlib.rcParams["font.family"] = ["DejaVu Sans", *sorted(FALLBACKS & set(font_manager.get_font_names()))]
 F1 = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1"}
 
 
@@ -52,18 +56,19 @@ def f1_bars(groups: list[dict[str, Any]], names: list[str], xlabel: str) -> Figu
     return figure
 
 
-def attention_bars(title: str, panels: list[str], weights: Tensor, names: list[str]) -> Figure:
-    """One panel for each row of weights, with its 8 largest."""
+def attention_bars(title: str, panels: list[str], weights: Tensor, names: list[str], own: list[int]) -> Figure:
+    """One panel for each row of weights, with its 8 largest and, in orange, that of its `own` node."""
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
     figure = Figure((6 * columns, 0.6 + 2.3 * rows))
     figure.suptitle(title)
     for i, (panel, row) in enumerate(zip(panels, weights, strict=True)):
         axes, heard = figure.add_subplot(rows, columns, i + 1), int((row > 0).sum())
-        top = row.topk(min(8, heard))
-        axes.barh(range(len(top.values)), top.values.tolist(), tick_label=[names[node] for node in top.indices])
+        nodes = list(dict.fromkeys([*row.topk(min(8, heard)).indices.tolist(), own[i]]))
+        colours = ["C1" if node == own[i] else "C0" for node in nodes]
+        axes.barh(range(len(nodes)), row[nodes].tolist(), color=colours, tick_label=[names[node] for node in nodes])
         axes.axvline(1 / heard, color="k", linestyle=":")
-        axes.set(title=panel, xlabel=f"weight; dotted: all {heard:,} nodes alike")
+        axes.set(title=panel, xlabel=f"top weights of {heard:,}; dotted: uniform")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.invert_yaxis()
     return figure
@@ -73,7 +78,11 @@ def gat_attention(model: HPT) -> Figure:
     templates = [f"template {m + 1}" for m in range(model.tree.depth)]
     weights = model.inject()[1].mean(dim=0)  # over the heads
     return attention_bars(
-        "Whom each template hears (Eq. 4)", templates, weights, [*map(short, model.tree.paths), *templates]
+        "Whom each template hears (Eq. 4)",
+        templates,
+        weights,
+        [*map(short, model.tree.paths), *templates],
+        list(range(len(model.tree), weights.shape[1])),
     )
 
 
@@ -85,7 +94,7 @@ def structure_attention(model: UMPMG, tokens: Tokens, text: str) -> Figure:
     written = [*(short(model.tree.paths[label][-1:]) for label in labels), "<EOS>"]
     panels = [f"step {t} writes {name}" for t, name in enumerate(written, 1)]
     title = f"Structure attention (Eq. 8) for “{textwrap.shorten(text[:200], 80) or text[:40]}”"
-    return attention_bars(title, panels, seen[0], [*map(short, model.tree.paths), "root"])
+    return attention_bars(title, panels, seen[0], [*map(short, model.tree.paths), "root"], [*labels, model.tree.root])
 
 
 @torch.no_grad()
@@ -97,7 +106,9 @@ def draw(
         "learning_curves": learning_curves(history),
         "f1_by_level": f1_bars(levels, [str(m + 1) for m in range(len(levels))], "level"),
         "f1_by_frequency": f1_bars(
-            fifths, ["{}–{}".format(*g["train"]) for g in fifths], "training examples a label, in fifths of the labels"
+            fifths,
+            ["{}–{}".format(*g["train"]) for g in fifths],
+            "training examples per label (the labels in five equal groups)",
         ),
     }
     if isinstance(model, HPT) and not model.variant.no_injection:
@@ -110,6 +121,7 @@ def draw(
 
 
 def save(figure: Figure, file: IO[bytes]) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # one for every Chinese character, without such a font
+    with warnings.catch_warnings(record=True) as caught:  # there is one for every character that no font has
         figure.savefig(file, format="png", dpi=110)
+    if any("Glyph" in str(warning.message) for warning in caught):
+        note("Some characters are drawn as boxes. Install a font that has them, such as Noto Sans CJK.")

@@ -14,14 +14,14 @@ from tqdm import tqdm
 import checkpoint
 from console import InputError, command, note, positive, some
 from corpora import LABEL_COLUMNS, TEXT_COLUMNS, in_field_format, merge_spellings, read_examples, read_taxonomy
-from data import Tokens
+from data import Tokens, folded
 from hardware import Hardware
 from labeller import Labeller
 from metrics import Tally
 from options import add_shared
 from output import csv_writer, destination, json_writer
 from summary import print_scores
-from tables import Row, Table, checked_text, read_lines
+from tables import SUFFIXES, Row, Table, checked_text, read_lines
 from taxonomy import Taxonomy
 from train import build_model
 
@@ -49,6 +49,7 @@ class Classifier:
         }
         if search and options.method != "ump_mg":
             raise InputError(f"--beam and --unconstrained are for UMP-MG, and {folder} holds {options.method}")
+        check_range(beam)
         vars(options).update(search)
         hardware, state = Hardware(device, precision), checkpoint.read(folder / "model.pt")
         saved = checkpoint.read(folder / "taxonomy.json")
@@ -67,15 +68,14 @@ class Classifier:
 
     def predict(self, texts: Iterable[str], top_k: int | None = None, min_confidence: float = 0.0) -> list[Row]:
         """For each text, {"text": …, "paths": [[…], …], "scores": […]}. An empty text gets no path."""
-        return list(self.stream([texts] if isinstance(texts, str) else texts, top_k, min_confidence))
+        return list(self.stream(texts, top_k, min_confidence))
 
     def stream(
         self, texts: Iterable[str], top_k: int | None = None, min_confidence: float = 0.0, chunk: int = 4096
     ) -> Iterator[Row]:
         """As `predict`, holding only a chunk of the texts in memory."""
-        if not 0 <= min_confidence <= 1 or (top_k is not None and top_k < 1):
-            raise InputError("--min-confidence lies between 0 and 1, and --top-k is at least 1")
-        for held in chunks(texts, chunk):
+        check_range(top_k, min_confidence)
+        for held in chunks([texts] if isinstance(texts, str) else texts, chunk):
             tokens = Tokens(self.tokenizer, [text for text in held if text.strip()], self.limit)
             answers = iter(self.labeller.answers(tokens, top_k, min_confidence))
             for text in held:
@@ -96,12 +96,14 @@ class Classifier:
         min_confidence: float = 0.0,
     ) -> dict[str, Any]:
         """The metrics of `predict` on a labelled file."""
-        table = self.table(
-            Path(path), encoding, text, [labels] if labels else [self.options.labels or ["labels"], *LABEL_COLUMNS]
-        )
-        tree, taxonomy = self.labeller.tree, {}
-        if in_field_format(table):
+        check_range(None, min_confidence)
+        text, labels = ([names] if isinstance(names, str) else names for names in (text, labels))
+        label_columns = [labels] if labels else [self.options.labels or ["labels"], *LABEL_COLUMNS]
+        table, tree, taxonomy = self.table(Path(path), encoding, text, label_columns), self.labeller.tree, {}
+        if self.options.given_taxonomy or in_field_format(table):
             taxonomy = read_taxonomy(table.path.parent, encoding)
+        if self.options.given_taxonomy and not taxonomy:  # the names are known without the file
+            taxonomy = {folded(path[-1]): path for path in tree.paths}
         examples = read_examples(table, path_separator or self.options.path_separator, taxonomy)
         examples = merge_spellings({"all": examples}, tree.paths)["all"]
         both = Taxonomy([*tree.paths, *{path for example in examples for path in example.paths}])
@@ -116,6 +118,11 @@ class Classifier:
                 predicted[:, columns] = chosen & (probabilities >= min_confidence)
                 tally.add(gold, predicted)
         return tally.scores()
+
+
+def check_range(count: int | None, min_confidence: float = 0.0) -> None:
+    if not 0 <= min_confidence <= 1 or (count is not None and count < 1):
+        raise InputError("--min-confidence lies between 0 and 1, and --top-k and --beam are at least 1")
 
 
 def chunks(texts: Iterable[str], most: int) -> Iterator[list[str]]:
@@ -133,11 +140,14 @@ def chunks(texts: Iterable[str], most: int) -> Iterator[list[str]]:
 
 def read_input(args: Namespace, classifier: Classifier) -> tuple[list[str], int | None, Iterator[tuple[str, Row]]]:
     """The input's columns, its number of rows if that is known, and each row with its text."""
-    if args.input and (args.text or args.input.suffix.lower() != ".txt"):
+    plain = args.input and args.input.suffix.lower() == ".txt" and not (args.text or args.score)
+    if args.input and (not plain or "\t" in next(read_lines(args.input, args.encoding), "")):
         table = classifier.table(args.input, args.encoding, args.text)
         total = sum(1 for row in table if table.text(*row) is not None)  # a broken row shows now, and not in an hour
         return table.header, total, ((table.text(number, row), row) for number, row in table)
     if args.texts:
+        if args.texts[0].lower().endswith(SUFFIXES):
+            note(f"Labelling the words {args.texts[0]!r}. To read a file, use --input")
         return ["text"], len(args.texts), ((text, {"text": text}) for text in args.texts)
     if sys.stdin.isatty() and not args.input:
         note("Type one text a line.")

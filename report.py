@@ -41,7 +41,7 @@ def markdown(table: Table) -> str:
 def compare(folders: list[Path], names: list[str] | None = None, spread: bool = False) -> Table:
     """Test scores. Runs that differ only in their seed share a row. `spread` gives deviations their own columns."""
     runs = [(checkpoint.read_settings(folder), checkpoint.read(folder / "metrics.json")) for folder in folders]
-    ignored = checkpoint.FREE - {"data"} | {"seed", "config", "most_labels", "data_digest", "text", "labels"}
+    ignored = checkpoint.FREE - {"data"} | {"seed", "config", "most_labels", "data_digest", "given_taxonomy"}
     groups = defaultdict(list)
     for i, (settings, metrics) in enumerate(runs):
         words = []
@@ -56,7 +56,8 @@ def compare(folders: list[Path], names: list[str] | None = None, spread: bool = 
         groups[names[i] if names else " ".join(words), repr(identity)].append(metrics)
 
     columns = {name: ("test", SCORES[name]) for name in ("Micro-F1", "Macro-F1", "exact match")}
-    columns |= {f"{name} (s > 0)": ("test_threshold", SCORES[name]) for name in ("Micro-F1", "Macro-F1")}
+    if any("test_threshold" in metrics for _, metrics in runs):
+        columns |= {f"{name} (s > 0)": ("test_threshold", SCORES[name]) for name in ("Micro-F1", "Macro-F1")}
     header = [title for name in columns for title in ([name, f"{name} sd"] if spread else [name])]
     table: Table = [["run", "seeds", *header, "parameters", "training seconds"]]
     for (name, _), group in groups.items():
@@ -102,10 +103,13 @@ def describe(
         (label for label in test["by_label"] if label["gold"]), key=lambda label: (label["f1"], -label["gold"])
     )
     tables: dict[str, Table] = {
-        "Scores": [["", *SCORES]] + [[name, *(metrics[name][key] for key in SCORES.values())] for name in splits],
+        "Scores": [["", *SCORES]]
+        + [
+            [name.replace("_threshold", ", s > 0"), *(metrics[name][key] for key in SCORES.values())] for name in splits
+        ],
         "By level": [["level", "Micro-F1", "Macro-F1"]]
         + [[m, s["micro_f1"], s["macro_f1"]] for m, s in enumerate(test["by_level"], 1)],
-        "By training frequency": [["examples a label", "Micro-F1", "Macro-F1"]]
+        "By training frequency": [["examples per label", "Micro-F1", "Macro-F1"]]
         + [["{}–{}".format(*s["train"]), s["micro_f1"], s["macro_f1"]] for s in test["by_frequency"]],
         "Worst labels": [["label", "F1", "in test", "predicted", "in training"]]
         + [[" > ".join(s["path"]), s["f1"], s["gold"], s["predicted"], s["train"]] for s in worst[:10]],
@@ -165,10 +169,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--label", help="the label whose nearest words to show (default: some from all over the tree)")
     args = parser.parse_args(argv)
     if args.format == "csv":
-        table = compare(args.runs, spread=True)
+        table = compare(list(dict.fromkeys(args.runs)), spread=True)
         csv.writer(sys.stdout, lineterminator="\n").writerows(map(as_text, row) for row in table)
     elif args.format or len(args.runs) > 1:
-        print(markdown(compare(args.runs)))
+        print(markdown(compare(list(dict.fromkeys(args.runs)))))
     else:
         report_run(args.runs[0], args)
 

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from console import note, some
@@ -20,6 +21,9 @@ def describe_data(splits: Splits, tree: Taxonomy, train_counts: Tensor) -> None:
     kind = f"several paths in {several:.1%} of training texts" if tree.several else "one path a text"
     levels = " / ".join(f"{len(level):,}" for level in tree.levels)
     note(f"Labels: {len(tree):,} ({levels} by level); {kind}{'; some texts have no label' * tree.empty}")
+    parents = {path[:-1] for path in tree.paths}
+    if early := sum(any(path in parents for path in example.paths) for example in splits["train"]):
+        note(f"Training texts with a path that stops above a leaf: {early:,}")
     for amount, rare in (("no", train_counts == 0), ("fewer than 5", (train_counts > 0) & (train_counts < 5))):
         if names := [" > ".join(tree.paths[label]) for label in rare.nonzero()[:, 0].tolist()]:
             note(f"Labels with {amount} training examples: {len(names):,} ({some(names, 3)})")
@@ -29,8 +33,11 @@ def describe_data(splits: Splits, tree: Taxonomy, train_counts: Tensor) -> None:
             note(f"Overlap: {a} shares {shared:,} of its texts with {b}. The given splits are left as they are.")
 
 
-def describe_run(options: Namespace, parameters: int, hardware: Hardware, train: Tokens) -> None:
+def describe_run(options: Namespace, parameters: int, hardware: Hardware, train: Tokens, tokenizer: Tokenizer) -> None:
     note(f"Cut at --max-length {options.max_length}: {train.cut / len(train):.1%} of training texts")
+    sample = train.batch(range(0, len(train), 1 + len(train) // 1000)).ids
+    if options.encoder and (unknown := sample.tolist().count(tokenizer.token_to_id("[UNK]")) / len(sample)) > 0.05:
+        note(f"{unknown:.0%} of the tokens are unknown to this encoder. Try one for your language, or --method ump_mg")
     names = ["encoder", "epochs", "patience", "batch_size", "lr", "new_lr_factor", "schedule"]
     values = {name.replace("_", " "): getattr(options, name) for name in [*names, *OWN_FLAGS.get(options.method, ())]}
     chosen = [name if value is True else f"{name} {value}" for name, value in values.items() if value]

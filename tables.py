@@ -39,10 +39,11 @@ def read_lines(source: Path | BinaryIO, encoding: str = "utf-8") -> Iterator[str
 
 
 def read_json(path: Path, encoding: str) -> Iterator[tuple[int, Row]]:
+    decode = json.JSONDecoder(parse_constant=lambda _: None).decode  # NaN is how pandas says "missing"
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
-                row = json.loads(line)
+                row = decode(line)
                 problem = "" if isinstance(row, dict) else "not an object"
             except (ValueError, RecursionError) as error:
                 problem = f"not JSON ({getattr(error, 'msg', error)})"
@@ -92,62 +93,75 @@ def find(header: list[str], choices: list[list[str]]) -> list[str]:
     return [spelled[folded(name)] for name in next(found, [])]
 
 
+def swallows_rows(cell: str, delimiter: str, columns: int) -> bool:
+    """Two stray quotes make one valid field of the rows between them. Then it has a row's delimiters a line."""
+    found = len(re.findall(rf"{delimiter}(?=\w)", cell))  # prose has a space after its commas
+    return found == cell.count("\n") * (columns - 1) and found >= (1 if delimiter == "\t" else 2)
+
+
 class Table:
     """`wanted` maps a flag, such as "--text", to its choices of columns, and `columns` to the ones found."""
 
     def __init__(self, path: Path, encoding: str, wanted: dict[str, list[list[str]]]):
         self.path, self.encoding, self.suffix = path, encoding, path.suffix.lower()
-        if self.suffix not in SUFFIXES:
-            raise InputError(f"{path}: save it as one of {', '.join(SUFFIXES)}")
-        self.is_json = "json" in self.suffix
+        self.is_json, self.is_sheet = "json" in self.suffix, self.suffix == ".xlsx"
+        if self.suffix not in SUFFIXES or path.is_dir():
+            raise InputError(f"{path} is no table: save it as a file that ends in one of {', '.join(SUFFIXES)}")
+
+        def fit(candidate: tuple[int, str, list[str]]) -> tuple[int, ...]:
+            number, _, names = candidate
+            found = sum(bool(find(names, choices)) for choices in wanted.values())
+            return found, found == len(wanted) or sum(map(bool, names)) > 1, -number, len(names)
+
         # The header is the first row that has the wanted columns, under whichever delimiter shows them.
-        candidates = sorted(self.possible_headers(), key=lambda candidate: -len(candidate[2]))
-        fitting = [c for c in candidates if all(find(c[2], choices) for choices in wanted.values())]
-        if not fitting:
-            filled = [c for c in candidates if any(c[2])]
-            header = min(filled, key=lambda c: (len(c[2]) < 2, c[0]), default=(0, "", []))[2]
-            flag = next(flag for flag, choices in wanted.items() if not find(header, choices))
-            raise InputError(
-                f"{path} has no column {' + '.join(wanted[flag][0])}. Name the right ones with {flag}; it has: "
-                + some([repr(name[:40]) for name in header] or ["no rows"], 20)
-            )
-        self.header_row, self.delimiter, header = min(fitting, key=lambda candidate: candidate[0])
+        self.header_row, self.delimiter, header = max(self.possible_headers(len(wanted)), key=fit, default=(0, "", []))
+        self.columns = {flag: find(header, choices) for flag, choices in wanted.items()}
+        for flag, names in self.columns.items():
+            if not names:
+                raise InputError(
+                    f"{path}{' (first sheet)' * self.is_sheet} has no column {' + '.join(wanted[flag][0])}. Name the "
+                    f"right ones with {flag}; it has: {some([repr(name[:40]) for name in header] or ['no rows'], 20)}"
+                )
+            if twice := [name for name in names if [*map(folded, header)].count(folded(name)) > 1]:
+                raise InputError(f"{path}, row {self.header_row or 1}: two columns are named {twice[0]!r}. Rename one")
         if self.header_row > 1:
             note(f"{path}: the header is row {self.header_row}; what stands above it is not read")
-        self.columns = {flag: find(header, choices) for flag, choices in wanted.items()}
-        for name in sum(self.columns.values(), []):
-            if [folded(other) for other in header].count(folded(name)) > 1:
-                raise InputError(f"{path}, row {max(self.header_row, 1)}: two columns are named {name!r}. Rename one")
         self.header = [name if name not in header[:i] else f"{name} ({i + 1})" for i, name in enumerate(header)]
 
-    def possible_headers(self) -> Iterator[tuple[int, str, list[str]]]:
+    def possible_headers(self, evidence: int) -> Iterator[tuple[int, str, list[str]]]:
         if self.is_json:
             yield 0, "", list({key: None for _, row in read_json(self.path, self.encoding) for key in row})
             return
         for delimiter in {".xlsx": ",", ".csv": ",;\t"}.get(self.suffix, "\t,;"):
+            widest = 0
             for number, cells in enumerate(islice(self.cells(delimiter, strict=False), 20), 1):
-                yield number, delimiter, cells
+                # One matching cell may be chance: then the row must also be fuller than any title above it.
+                if (filled := sum(map(bool, cells))) > widest or evidence > 1:
+                    yield number, delimiter, cells
+                widest = max(widest, filled)
 
     def cells(self, delimiter: str, strict: bool = True) -> Iterator[list[str]]:
-        return (
-            read_sheet(self.path) if self.suffix == ".xlsx" else read_csv(self.path, self.encoding, delimiter, strict)
-        )
+        return read_sheet(self.path) if self.is_sheet else read_csv(self.path, self.encoding, delimiter, strict)
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         """Rows, numbered as a spreadsheet shows them. A blank line is a row only where an empty row looks like that."""
         if self.is_json:
             yield from read_json(self.path, self.encoding)
             return
-        for number, cells in islice(enumerate(self.cells(self.delimiter), 1), self.header_row, None):
-            if any(cells[len(self.header) :]) or (
-                len(cells) > len(self.header) and any(cells) and self.suffix != ".xlsx"
-            ):
+        width, mark = len(self.header), self.delimiter
+        for number, cells in islice(enumerate(self.cells(mark), 1), self.header_row, None):
+            if len(cells) > width and any(cells[width:] if self.is_sheet else cells):
                 raise InputError(
-                    f"{self.path}, row {number}: {len(cells)} fields, but the header has {len(self.header)}. "
-                    f"Give every column a name, and put quotes around a text that holds {self.delimiter!r}"
+                    f"{self.path}, row {number}: {len(cells)} fields, but the header has {width}. Name every"
+                    + (" column" if self.is_sheet else f" column, and put quotes around a text that holds {mark!r}")
                 )
-            if cells or len(self.header) == 1 or self.suffix == ".xlsx":
-                yield number, dict(zip(self.header, cells + [""] * len(self.header), strict=False))
+            if not self.is_sheet and any("\n" in cell and swallows_rows(cell, mark, width) for cell in cells):
+                raise InputError(
+                    f"{self.path}, row {number}: an unclosed quote seems to take in the rows below. "
+                    "Close or remove it; if this is one text, remove its line breaks"
+                )
+            if cells or width == 1 or self.is_sheet:
+                yield number, dict(zip(self.header, cells + [""] * width, strict=False))
 
     def text(self, number: int, row: Row) -> str:
         """The row's text columns, joined. A list is a list of words."""

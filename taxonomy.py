@@ -99,7 +99,10 @@ class Taxonomy:
         return Decoded(self.connected(worth), self.sum_down(given_parent).exp())
 
     def successors(self) -> Tensor:
-        """[a, b] is True where b may follow a in a text's sorted labels. The root opens and closes them."""
+        """[a, b] is True where b may follow a in a text's sorted labels. The root opens and closes them.
+
+        A child may always follow. Where a path can end, so may the close or, with several paths, another branch.
+        """
         allowed = self.top_down().T.clone()  # a child
         later = torch.zeros_like(allowed)  # a later sibling of the label, or of one of its ancestors
         if self.several:

@@ -85,6 +85,7 @@ def tokenise(examples: list[Example], tokenizer: Tokenizer, limit: int, tree: Ta
 def read_data(options: Namespace) -> tuple[Splits, Taxonomy, str]:
     corpus = benchmarks.load(options)
     splits, data_digest = corpus.splits, digest(corpus.splits)
+    options.given_taxonomy = bool(corpus.listed) and options.data not in benchmarks.PUBLIC
     if options.train_fraction < 1:  # HPT §5.6. The tree stays whole
         corpus.listed.extend({path for example in splits["train"] for path in example.paths})
         size = max(1, round(options.train_fraction * len(splits["train"])))
@@ -133,7 +134,7 @@ def train(options: Namespace) -> Path:
     if limit < 3:
         raise InputError(f"--max-length {options.max_length} leaves no room beside a prompt of {len(model.prompt)}")
     tokens = {name: tokenise(examples, tokenizer, limit, tree) for name, examples in splits.items()}
-    summary.describe_run(options, parameters, hardware, tokens["train"])
+    summary.describe_run(options, parameters, hardware, tokens["train"], tokenizer)
 
     files = {
         "settings.json": {"format": checkpoint.FORMAT, **vars(options), "data_digest": data_digest},

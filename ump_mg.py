@@ -20,7 +20,7 @@ from taxonomy import Decoded, Taxonomy
 
 @dataclass
 class Sizes:
-    """The defaults are §4.5's, down to `layers`. The paper is silent on the rest."""
+    """Down to `layers`, §4.5's sizes, which options.py shrinks except on WOS. The paper is silent on the rest."""
 
     graph: str = "top_down"
     width: int = 256
@@ -107,9 +107,9 @@ class StructureExtractor(nn.Module):
 
 # Eq. 8   h_t^SA = Attention(Output_t, h^(L))
 def structure_aware(queries: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """Eq. 1 with one head, and the nodes, [N + 1, D], as both keys and values. queries is [Y, D].
+    """Eq. 1 with one head: softmax(queries nodesᵀ / √D) nodes. queries is [Y, D], and nodes [N + 1, D].
 
-    Returns h^SA, [Y, D], and the attention weights, [Y, N + 1].
+    Returns a pair: that result, h^SA, [Y, D], and the softmax's weights, [Y, N + 1].
     """
     weights = (queries @ nodes.T / nodes.shape[1] ** 0.5).softmax(dim=-1)
     return weights @ nodes, weights

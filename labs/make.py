@@ -28,6 +28,7 @@ COPIED = [
     "examples/shop.csv",
     "taxonomies/*",
     "labs/lab*.md",
+    "labs/README.md",
     "labs/fill_mask.py",
     "labs/test_labs.py",
 ]
@@ -63,7 +64,7 @@ def make(folder: Path, blank: list[str]) -> None:
         (folder / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / path.relative_to(ROOT))
     (folder / "pytest.ini").write_text(
-        "[pytest]\ntestpaths = labs\npythonpath = .\nmarkers = lab\naddopts = --tb=short\n"
+        "[pytest]\ntestpaths = labs\npythonpath = .\nmarkers = lab\naddopts = --tb=short --assert=plain\n"
     )
     for name in blank:
         fill(folder, name, f'raise NotImplementedError("exercise {name}: check it with pytest -m lab -k {name}")')

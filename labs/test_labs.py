@@ -68,7 +68,7 @@ def test_attention():
     check(
         bert.attention(q, k, v, visible),
         masked,
-        "A key that is not visible scores -inf, before the softmax.",
+        "Give -inf to the keys where `visible` is False (~visible), before the softmax.",
         {"`visible` is ignored.": wanted},
     )
     check(bert.attention(1000 * q, k, v).isfinite().all(), True, "Large scores overflow: use softmax, not exp.")
@@ -159,7 +159,7 @@ def test_level_graph():
     got = hpt.level_graph(tree, joined)
     mistakes = {
         "The self-loops are missing.": wanted & ~torch.eye(5).bool(),
-        "Every edge runs both ways.": wanted.tril(),
+        "Some edges run one way only: mirror them.": wanted.tril(),
     }
     check(got, wanted, "Labels are nodes 0…N-1 and virtual nodes N…N+L-1. Mirror both kinds of edge.", mistakes)
     assert got.dtype == torch.bool, "The result is boolean."
@@ -236,6 +236,7 @@ def test_convolution():
 
     mistakes = {
         "The adjacency is transposed: row i lists what i receives.": by_loop(weights.T).relu(),
+        "W is transposed: call self.W(h).": (layer.b + weights @ h @ layer.W.weight).relu(),
         "σ, the ReLU, is missing.": by_loop(weights),
     }
     check(
@@ -251,8 +252,8 @@ def test_causal_mask():
     mistakes = {
         "The causal mask is missing: each step sees the labels that it must predict.": torch.ones(4, 4),
         "It is transposed: queries are rows, so the lower triangle is True.": wanted.T,
-        "True means visible.": ~wanted,
-        "A step sees itself too.": wanted.tril(-1),
+        "It is inverted: True must mean visible.": ~wanted,
+        "The diagonal is missing: a step must see itself.": wanted.tril(-1),
     }
     got = bert.causal_mask(4, torch.device("cpu"))
     check(got, wanted, "Row t is True in columns 0…t.", mistakes)
@@ -264,7 +265,9 @@ def test_structure_aware():
     queries, nodes = torch.randn(3, 6), torch.randn(5, 6)
     dots = torch.tensor([[q @ node for node in nodes] for q in queries])
     wanted = (dots / 6**0.5).exp() / (dots / 6**0.5).exp().sum(1, keepdim=True)
-    heard, weights = ump_mg.structure_aware(queries, nodes)
+    result = ump_mg.structure_aware(queries, nodes)
+    assert isinstance(result, tuple), "Return a pair: the result, and the weights."
+    heard, weights = result
     mistakes = {
         "The scores are not divided by √D.": dots.softmax(1),
         "Take the softmax over the nodes.": (dots / 6**0.5).softmax(0),

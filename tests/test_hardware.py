@@ -59,6 +59,18 @@ def test_a_card_that_only_emulates_bfloat16_gets_float16(monkeypatch):
     assert hardware.best_precision(training=True) == "float16"
 
 
+def test_rounded_linear_is_linear_gradients_too():
+    plain, x, hardware = torch.nn.Linear(5, 7), torch.randn(35, 5, requires_grad=True), Hardware("cpu", "bfloat16")
+    hardware.prepare(rounded := copy.deepcopy(plain))
+    with hardware.autocast():
+        results = [
+            (y := layer(x), *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]))
+            for layer in (plain, rounded)
+        ]
+    assert type(rounded) is not type(plain)
+    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
+
+
 def test_quick_dropout():
     x = torch.ones(301, 333, requires_grad=True)
     y = QuickDropout(0.1)(x)

@@ -12,6 +12,7 @@ from test_bert import Trap
 import benchmarks
 import checkpoint
 import predict
+import train
 from console import InputError
 from options import parse
 from predict import Classifier
@@ -107,3 +108,17 @@ def test_a_run_folder_runs_no_code(runs, tmp_path):
     with pytest.raises(InputError, match="more than data"):
         Classifier.load(tmp_path / "run")
     assert not (tmp_path / "ran").exists()
+
+
+def test_score_reads_names_as_training_did(flags, tmp_path):
+    (tmp_path / "x.taxonomy").write_text("Root\tPets\nPets\tCats\n")
+    (tmp_path / "train.csv").write_text("text,labels\n" + "".join(f"cat {i},Cats\n" for i in range(20)))
+    train.main(flags("ump_mg", tmp_path / "run", "--data", tmp_path, "--epochs", 1))
+    (tmp_path / "x.taxonomy").unlink()
+    assert Classifier.load(tmp_path / "run").score(tmp_path / "train.csv")["micro_f1"] == 100
+
+
+def test_a_txt_file_is_lines_unless_it_has_tabs(runs, tmp_path, capsys):
+    for content in ("rock, text\n", "id\ttext\n1\trock, text\n"):
+        (tmp_path / "x.txt").write_text(content)
+        assert [row["text"] for row in printed(capsys, runs["hpt"], "--input", tmp_path / "x.txt")] == ["rock, text"]

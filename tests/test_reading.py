@@ -51,6 +51,16 @@ def test_as_people_save_it(content, tmp_path):
     assert read(tmp_path, content) == WANTED
 
 
+def test_a_data_row_is_not_taken_for_the_header(tmp_path):
+    (tmp_path / "x.csv").write_text("id,kind\n1,text\n2,image\n")
+    with pytest.raises(InputError, match="no column text.*'id', 'kind'"):
+        Table(tmp_path / "x.csv", "utf-8", {"--text": TEXT_COLUMNS})
+
+
+def test_nan_is_a_missing_level(tmp_path):
+    assert read(tmp_path, lines({"text": "x", "a": "A", "b": float("nan")}), "x.jsonl") == [("x", (("A",),))]
+
+
 def test_workbook(tmp_path):
     book = openpyxl.Workbook()
     for row in [
@@ -89,6 +99,8 @@ def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, 
         ("x.csv", "text,a,b\nok,A,B\ngap,,B\n", "row 3: level 1 is empty"),
         ("x.csv", 'text,a,b\nok,A,B\n"open,A,B\nnext,A,B\n', "row 3: an unclosed quote"),
         ("x.csv", 'text,a,b\n"open,A,B\n"next, one",A,B\n', "row 2: an unclosed quote"),
+        ("x.csv", 'text,a,b\n"open,A,B\nnail 5",A,B\n', "row 2: an unclosed quote"),
+        ("x.csv", "Export,\ntext,a,c\nx,A,B\n", "no column a . b.*'text', 'a', 'c'"),
         ("x.csv", "text,a,b\none, two,A,\n", "row 2: 4 fields"),
         ("x.csv", "text,a,b\nok,A,B\ncafé,A,B\n".encode("cp1252"), "row 3: .*--encoding"),
         ("x.csv", CLEAN.encode("utf-16"), "row 1: .*--encoding"),
@@ -111,7 +123,13 @@ def test_broken_files_get_one_line(name, content, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "labels, message", [(["A", "B"], "one path or several"), ([["x"] * 33], "limit of 32"), ([[["A"]]], "not a name")]
+    "labels, message",
+    [
+        (["A", "B"], "one path or several"),
+        ([["x"] * 33], "limit of 32"),
+        ([[["A"]]], "not a name"),
+        ("[['A']]", "list written as text"),
+    ],
 )
 def test_odd_label_lists(labels, message, tmp_path):
     with pytest.raises(InputError, match=message):
@@ -129,7 +147,15 @@ def test_spellings_merge_among_siblings_only(capsys):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.text('ab ,;"\n\t=é', min_size=1).map(lambda text: f"x{text}x"), min_size=1), st.sampled_from(",;\t"))
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["a", "é", " ", ", ", "; ", "\t ", '"', "\n", "="]))
+        .map("".join)
+        .map(lambda text: f"x{text}x"),
+        min_size=1,
+    ),
+    st.sampled_from(",;\t"),
+)
 def test_any_text_survives_a_csv(tmp_path_factory, texts, delimiter):
     folder = tmp_path_factory.mktemp("csv")
     with (folder / "x.csv").open("w", encoding="utf-8", newline="") as file:
@@ -192,6 +218,7 @@ def test_the_fields_format(tmp_path):
         ("X\tY\n", "C15", "'X' has no parent"),
         ("", "C99", "row 1: the label 'C99' is not in the taxonomy"),
         ("", 5, "the label 5 is not in the taxonomy"),
+        ("C15\t1\n", 1, "both a label's name and another's number"),
         ("", -1, "the label -1 is not in the taxonomy"),
     ],
 )

@@ -196,6 +196,11 @@ def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path, monkeypatch):
     assert all(tensor.isfinite().all() for tensor in checkpoint.read(tmp_path / "model.pt").values())
 
 
+@pytest.mark.parametrize("method", ["hpt", "ump_mg"])
+def test_diverging_in_an_epochs_last_step(method, flags, tmp_path):
+    assert "not finite" in failure(train.main, flags(method, tmp_path, "--batch-size", 999, "--lr", 1e30))
+
+
 def test_out_of_memory_names_accumulate(flags, tmp_path, monkeypatch):
     interrupt(monkeypatch, 1, torch.OutOfMemoryError)
     assert "--accumulate" in failure(train.main, flags("hpt", tmp_path))
