@@ -53,7 +53,7 @@ class Hardware:
         return "bfloat16" if self.device.type == "cpu" and training and native else "float32"
 
     def autocast(self) -> torch.autocast:
-        """Matrix products run in the chosen precision. The weights, and the losses, stay in float32."""
+        """Matrix products run in the chosen precision. The weights stay in float32."""
         half = torch.float16 if self.precision == "float16" else torch.bfloat16
         return torch.autocast(self.device.type, half, enabled=self.precision != "float32")
 

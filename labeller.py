@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from data import Tokens
 from hardware import Hardware
-from metrics import Tally, calibration_error, f1
+from metrics import Confusions, Tally, calibration_error, f1
 from taxonomy import Decoded, Taxonomy
 
 Output = tuple[list[int], Tensor | Decoded]  # a batch's rows, and what `predict` gave: scores, or labels already
@@ -79,37 +79,37 @@ class Labeller(nn.Module):
         self.calibration.copy_(torch.tensor([fit_platt(probabilities[these], gold[these]) for these in said]))
 
     def score(self, outputs: Iterable[Output], tokens: Tokens, train_counts: Tensor | None = None) -> dict[str, Any]:
-        """Scores under "" for our decoding and, if the model scores labels, under "_threshold" for s > 0."""
+        """Scores under "" for our decoding and, if the model scores labels, under "_threshold" for s > 0.
+
+        `train_counts`, each label's training examples, asks for the breakdowns and confusions as well.
+        """
         tallies: dict[str, Tally] = defaultdict(lambda: Tally(self.tree))
-        confusions, confidences, right = defaultdict(list), [], []
+        confusions, confidences, right = Confusions(self.tree), [], []
         for rows, output in outputs:
             gold, (chosen, probabilities) = self.tree.multi_hot(tokens.batch(rows).labels), self.decide(output)
             tallies[""].add(gold, chosen)
             if isinstance(output, Tensor):
                 tallies["_threshold"].add(gold, output > 0)  # HPT §4.2: the paper's rule
+            if train_counts is not None:
+                confusions.add(rows, gold, chosen)
             tips = self.tree.tips(chosen)
             confidences.append(probabilities[tips])
             right.append(gold[tips])
-            if train_counts is not None:
-                missed, wrong = by_text(self.tree.tips(gold) & ~chosen), by_text(tips & ~gold)
-                for row, wanted, got in zip(rows, missed, wrong, strict=True):
-                    for pair in ((a, b) for a in wanted for b in got):
-                        confusions[pair].append(row)
         scores = {rule: tally.scores() for rule, tally in tallies.items()}
         scores[""]["calibration_error"] = calibration_error(torch.cat(confidences), torch.cat(right))
         if train_counts is not None:
-            commonest = sorted(confusions.items(), key=lambda item: (-len(item[1]), item[0]))[:10]
-            scores[""] |= tallies[""].breakdown(train_counts)
-            scores[""]["confusions"] = [
-                {
-                    "gold": self.tree.paths[a],
-                    "predicted": self.tree.paths[b],
-                    "count": len(rows),
-                    "rows": sorted(rows)[:2],
-                }
-                for (a, b), rows in commonest
-            ]
+            scores[""] |= tallies[""].breakdown(train_counts) | {"confusions": confusions.commonest()}
         return scores
+
+    def alternatives(self, chosen: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities to show, and a merit for each label where another path could end (elsewhere -1)."""
+        tree, others = self.tree, self.tree.can_end & ~chosen
+        if not tree.several:  # with one path a text, the alternatives share what the best one leaves
+            left = 1 - (probabilities * tree.tips(chosen)).amax(dim=1, keepdim=True)
+            share = left / (probabilities * others).sum(dim=1, keepdim=True).clamp(min=1e-9)
+            probabilities = torch.where(others, probabilities * share.clamp(max=1), probabilities)
+        ends_here = (probabilities - tree.sum_children(probabilities)).clamp(min=0)  # or a parent would always win
+        return probabilities, ends_here.masked_fill(~others, -1)
 
     def answers(self, tokens: Tokens, top_k: int | None = None, min_confidence: float = 0.0) -> list[dict[str, Any]]:
         """Each text's paths and their probabilities: the predicted ones, best first, then the alternatives."""
@@ -117,32 +117,16 @@ class Labeller(nn.Module):
         answers: list[dict[str, Any]] = [{"paths": [], "scores": []} for _ in range(len(tokens))]
         for rows, output in self.outputs(tokens):
             chosen, probabilities = self.decide(output)
-            others = tree.can_end & ~chosen
-            if top_k and not tree.several:  # with one path a text, the alternatives share what the best one leaves
-                left = 1 - (probabilities * tree.tips(chosen)).amax(dim=1, keepdim=True)
-                share = left / (probabilities * others).sum(dim=1, keepdim=True).clamp(min=1e-9)
-                probabilities = torch.where(others, probabilities * share.clamp(max=1), probabilities)
-            others &= probabilities >= min_confidence
-            chosen = chosen & (probabilities >= min_confidence)
-            tips = tree.tips(chosen)
-            order = probabilities + 2 * tips
-            if top_k:  # alternatives are chosen by the chance that a path ends just there
-                ending = (probabilities - tree.sum_children(probabilities)).clamp(min=0) + probabilities / 100
-                best = torch.where(tips, order, ending).masked_fill(~(tips | others), -1).topk(min(top_k, len(tree)))
-                tips = torch.zeros_like(tips).scatter_(1, best.indices, best.values >= 0)
-            text, label = tips.nonzero()[order[tips].argsort(descending=True, stable=True)].T
-            # Unconstrained decoding may write a label without its ancestors. Then it is shown alone.
-            alone = (chosen & ~tree.connected(chosen))[text, label].tolist()
-            for t, y, p, lone in zip(
-                text.tolist(), label.tolist(), probabilities[text, label].tolist(), alone, strict=True
-            ):
-                answers[rows[t]]["paths"].append(list(tree.paths[y][-1:] if lone else tree.paths[y]))
-                answers[rows[t]]["scores"].append(round(p, 4))
+            shown = predicted = tree.tips(chosen & (probabilities >= min_confidence))
+            if top_k:
+                probabilities, merit = self.alternatives(chosen, probabilities)
+                merit = torch.where(predicted, 2 + probabilities, merit).masked_fill(probabilities < min_confidence, -1)
+                best = merit.topk(min(top_k, len(tree)))
+                shown = torch.zeros_like(shown).scatter_(1, best.indices, best.values >= 0)
+            texts, labels = shown.nonzero()[(2 * predicted + probabilities)[shown].argsort(descending=True)].T
+            orphans = chosen & ~tree.connected(chosen)  # from unconstrained decoding: shown without ancestors
+            columns = texts, labels, probabilities[texts, labels], orphans[texts, labels]
+            for text, label, p, orphan in zip(*(column.tolist() for column in columns), strict=True):
+                answers[rows[text]]["paths"].append(list(tree.paths[label][-1:] if orphan else tree.paths[label]))
+                answers[rows[text]]["scores"].append(round(p, 4))
         return answers
-
-
-def by_text(chosen: Tensor) -> list[list[int]]:
-    labels: list[list[int]] = [[] for _ in range(len(chosen))]
-    for text, label in chosen.nonzero().tolist():
-        labels[text].append(label)
-    return labels

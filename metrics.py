@@ -1,11 +1,12 @@
 """The scores, in percent. They count every label of every level, as both papers do."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from taxonomy import Taxonomy
+from taxonomy import Label, Taxonomy
 
 
 def f1(hits: Tensor, gold: Tensor, predicted: Tensor) -> dict[str, float]:
@@ -55,6 +56,26 @@ class Tally:
                 for path, h, g, p, n in zip(self.tree.paths, hits, gold, predicted, train_counts.tolist(), strict=True)
             ],
         }
+
+
+class Confusions:
+    """The rows in which one path was missed and another was given."""
+
+    def __init__(self, tree: Taxonomy):
+        self.tree = tree
+        self.rows: dict[tuple[Label, Label], list[int]] = defaultdict(list)
+
+    def add(self, rows: list[int], gold: Tensor, predicted: Tensor) -> None:
+        missed, paths = defaultdict(list), self.tree.paths
+        for text, label in (self.tree.tips(gold) & ~predicted).nonzero().tolist():
+            missed[text].append(paths[label])
+        for text, label in (self.tree.tips(predicted) & ~gold).nonzero().tolist():
+            for path in missed[text]:
+                self.rows[path, paths[label]].append(rows[text])
+
+    def commonest(self) -> list[dict[str, Any]]:
+        top = sorted(self.rows.items(), key=lambda item: (-len(item[1]), item[0]))[:10]
+        return [{"gold": a, "predicted": b, "count": len(rows), "rows": sorted(rows)[:2]} for (a, b), rows in top]
 
 
 def calibration_error(probabilities: Tensor, right: Tensor, bins: int = 15) -> float:

@@ -17,12 +17,11 @@ from ump_mg import Sizes
 METHODS = ["hpt", "ump_mg", "flat", "hard_prompt", "soft_prompt"]
 OWN_FLAGS = {"hpt": asdict(Variant()), "ump_mg": asdict(Sizes())}
 
-# `steps` sets the number of epochs: about that many updates, within `epoch_range`.
 # The papers' own settings. HPT §5.1, for every encoder as wide as BERT-base:
 PAPER = dict(lr=3e-5, new_lr_factor=1.0, batch_size=16, schedule="constant", epochs=100, patience=6)
 # UMP-MG §4.5, with `--data wos`; the schedule and the epochs are ours:
 UMP_MG_PAPER = dict(lr=1e-3, new_lr_factor=1.0, batch_size=64, schedule="decay", epochs=20)
-# Ours, chosen on dev data:
+# Ours, chosen on dev data. `steps` sets the epochs: about that many updates, within `epoch_range`.
 TINY = dict(lr=5e-4, new_lr_factor=10.0, batch_size=32, schedule="decay", steps=1200, epoch_range=(5, 25))
 MINILM = dict(lr=1e-4, new_lr_factor=20.0, batch_size=32, schedule="decay", steps=1000, epoch_range=(3, 20))
 UMP_MG_SMALL = dict(width=128, heads=4, layers=2)

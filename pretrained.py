@@ -58,20 +58,15 @@ def read_config(path: Path) -> Config:
         if c.get(key, values[0]) not in values:
             raise InputError(f"{path}: the encoder's {key} is {c[key]!r}. Only plain BERT and RoBERTa can be loaded")
     skipped = c.get("pad_token_id", 1) + 1 if c.get("model_type") == "roberta" else 0
-    sizes = [
-        c[key] for key in ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-    ]
-    vocabulary, width, layers, heads, hidden = sizes
-    positions = c["max_position_embeddings"] - skipped
     return Config(
-        vocabulary,
-        width,
-        layers,
-        heads,
-        hidden,
-        positions,
-        c.get("layer_norm_eps", 1e-12),
-        c.get("hidden_dropout_prob", 0.1),
+        vocabulary=c["vocab_size"],
+        width=c["hidden_size"],
+        layers=c["num_hidden_layers"],
+        heads=c["num_attention_heads"],
+        hidden=c["intermediate_size"],
+        positions=c["max_position_embeddings"] - skipped,
+        eps=c.get("layer_norm_eps", 1e-12),
+        dropout=c.get("hidden_dropout_prob", 0.1),
     )
 
 

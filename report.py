@@ -6,6 +6,7 @@ import statistics
 import sys
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from data import Example, digest
 from output import as_text
 from predict import Classifier
 
-Table = list[list[Any]]  # the first row is the header
+Table = list[list[Any]]  # for `markdown`, the first row is the header
 SCORES = {
     "Micro-F1": "micro_f1",
     "Macro-F1": "macro_f1",
@@ -95,41 +96,27 @@ def nearest_words(classifier: Classifier, labels: list[int]) -> Table:
     return table
 
 
-def describe(
-    metrics: dict[str, Any], classifier: Classifier, examples: list[Example], asked: list[int]
-) -> dict[str, Table]:
-    test, splits = metrics["test"], [name for name in ("dev", "test", "test_threshold") if name in metrics]
-    worst = sorted(
-        (label for label in test["by_label"] if label["gold"]), key=lambda label: (label["f1"], -label["gold"])
-    )
-    tables: dict[str, Table] = {
-        "Scores": [["", *SCORES]]
-        + [
-            [name.replace("_threshold", ", s > 0"), *(metrics[name][key] for key in SCORES.values())] for name in splits
-        ],
-        "By level": [["level", "Micro-F1", "Macro-F1"]]
-        + [[m, s["micro_f1"], s["macro_f1"]] for m, s in enumerate(test["by_level"], 1)],
-        "By training frequency": [["examples per label", "Micro-F1", "Macro-F1"]]
-        + [["{}–{}".format(*s["train"]), s["micro_f1"], s["macro_f1"]] for s in test["by_frequency"]],
-        "Worst labels": [["label", "F1", "in test", "predicted", "in training"]]
-        + [[" > ".join(s["path"]), s["f1"], s["gold"], s["predicted"], s["train"]] for s in worst[:10]],
-        "Commonest confusions": [["label", "taken for", "times", "examples"]]
-        + [
-            [
-                " > ".join(c["gold"]),
-                " > ".join(c["predicted"]),
-                c["count"],
-                " ".join(f"“{examples[row].text[:120]}”" for row in c["rows"] if examples),
-            ]
-            for c in test["confusions"]
-        ],
-    }
-    if hasattr(classifier.labeller.model, "label_words"):
-        labels = range(len(test["by_label"]))
-        tables["Words nearest to a label word"] = nearest_words(
-            classifier, asked or list(labels[:: max(1, len(labels) // 10)])
-        )
-    return tables
+def describe(metrics: dict[str, Any], examples: list[Example]) -> Iterator[tuple[str, list[str], Table]]:
+    """The tables of one run: each one's title, header and rows."""
+    test, path = metrics["test"], " > ".join
+    splits = {"dev": metrics["dev"], "test": test, "test, s > 0": metrics.get("test_threshold")}
+    yield "Scores", ["", *SCORES], [[name, *map(s.get, SCORES.values())] for name, s in splits.items() if s]
+
+    rows = [[m, s["micro_f1"], s["macro_f1"]] for m, s in enumerate(test["by_level"], 1)]
+    yield "By level", ["level", "Micro-F1", "Macro-F1"], rows
+
+    rows = [["{}–{}".format(*s["train"]), s["micro_f1"], s["macro_f1"]] for s in test["by_frequency"]]
+    yield "By training frequency", ["examples per label", "Micro-F1", "Macro-F1"], rows
+
+    worst = sorted((s for s in test["by_label"] if s["gold"]), key=lambda s: (s["f1"], -s["gold"]))[:10]
+    rows = [[path(s["path"]), s["f1"], s["gold"], s["predicted"], s["train"]] for s in worst]
+    yield "Worst labels", ["label", "F1", "in test", "predicted", "in training"], rows
+
+    rows = []
+    for c in test["confusions"]:
+        texts = [f"“{examples[row].text[:120]}”" for row in c["rows"] if examples]
+        rows.append([path(c["gold"]), path(c["predicted"]), c["count"], " ".join(texts)])
+    yield "Commonest confusions", ["label", "taken for", "times", "examples"], rows
 
 
 def report_run(folder: Path, args: Namespace) -> None:
@@ -141,8 +128,11 @@ def report_run(folder: Path, args: Namespace) -> None:
             f"{folder} has no label {args.label!r}. Give a name or a path, such as {' > '.join(paths[-1])!r}"
         )
     examples = test_examples(vars(classifier.options))
-    for title, table in describe(metrics, classifier, examples, asked).items():
-        print(f"## {title}\n\n{markdown(table)}\n")
+    for title, header, rows in describe(metrics, examples):
+        print(f"## {title}\n\n{markdown([header, *rows])}\n")
+    if hasattr(classifier.labeller.model, "label_words"):
+        table = nearest_words(classifier, asked or list(range(0, len(paths), 1 + len(paths) // 10)))
+        print(f"## Words nearest to a label word\n\n{markdown(table)}\n")
 
     import plots  # needs matplotlib, as the tables do not
 
