@@ -17,6 +17,7 @@ from taxonomy import Label, with_ancestors
 MAX_LABELS, MAX_LEVELS = 10_000, 32  # adjacency matrices are dense, and each level takes two tokens of the prompt
 TEXT_COLUMNS = [["text"], ["token"], ["doc_token"]]
 LABEL_COLUMNS = [["labels"], ["label"], ["doc_label"]]
+FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 
 
 class Corpus(NamedTuple):
@@ -43,6 +44,8 @@ def as_path(levels: list[Any]) -> Label:
         names.pop()
     if "" in names:
         raise InputError(f"level {names.index('') + 1} is empty, but a later one is not. Fill it in")
+    if failed := FORMULA_ERRORS.intersection(names):
+        raise InputError(f"{min(failed)} is a formula that failed, and no label. Mend the cell, or clear it")
     if len(names) > MAX_LEVELS:
         raise InputError(f"{len(names)} levels are over the limit of {MAX_LEVELS}. Merge some")
     return tuple(names)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -70,6 +71,7 @@ def read_csv(path: Path, encoding: str, delimiter: str, strict: bool = True) -> 
 
 
 def read_sheet(path: Path) -> Iterator[list[str]]:
+    """The cells as they are displayed. One that is merged down several rows stands in each of them."""
     import openpyxl
 
     def shown(cell: Any) -> str:
@@ -81,7 +83,15 @@ def read_sheet(path: Path) -> Iterator[list[str]]:
         with path.open("rb") as file:
             sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
             sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
-            yield from ([shown(cell) for cell in row] for row in sheet.iter_rows())
+            repeated = defaultdict(list)  # by row, the columns that go on from above. Read-only sheets do not list them
+            for merged in re.findall(rb'mergeCell ref="(.+?)"', sheet._get_source().read()):
+                left, top, _, bottom = openpyxl.utils.range_boundaries(merged.decode())
+                for number in range(top + 1, bottom + 1):
+                    repeated[number].append(left - 1)
+            above: dict[int, str] = {}
+            for number, row in enumerate(sheet.iter_rows(), 1):
+                above = dict(enumerate(map(shown, row))) | {i: above.get(i, "") for i in repeated.get(number, ())}
+                yield [above.get(i, "") for i in range(max(above, default=-1) + 1)]
     except (zipfile.BadZipFile, KeyError, SyntaxError):
         raise InputError(f"{path} is not a whole .xlsx workbook: save it again, without a password") from None
 

@@ -79,6 +79,16 @@ def test_workbook(tmp_path):
     assert read(tmp_path, None, "x.xlsx") == WANTED
 
 
+def test_merged_cells_stand_in_every_row_that_they_span(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["A title"], ["text", "a", "b"], ["one", "A", "B"], ["two"], ["three", None, "C"], ["four", "D"]]:
+        book.active.append(row)
+    for cells in ("A1:C1", "B3:B5", "C3:C4", "B6:C6"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "x.xlsx")
+    assert read(tmp_path, None, "x.xlsx") == read(tmp_path, "text,a,b\none,A,B\ntwo,A,B\nthree,A,C\nfour,D,\n")
+
+
 def test_paths_encodings_and_several_text_columns(tmp_path):
     content = "title,body,labels\né,b,A / B | A | C\n".encode("cp1252")
     got = read(tmp_path, content, labels=None, text=["Title", "Body"], encoding="cp1252", separator="/")
@@ -97,6 +107,7 @@ def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, 
     "name, content, message",
     [
         ("x.csv", "text,a,b\nok,A,B\ngap,,B\n", "row 3: level 1 is empty"),
+        ("x.csv", "text,a,b\nok,A,B\nlooked up,A,#N/A\n", "row 3: #N/A is a formula that failed"),
         ("x.csv", 'text,a,b\nok,A,B\n"open,A,B\nnext,A,B\n', "row 3: an unclosed quote"),
         ("x.csv", 'text,a,b\n"open,A,B\n"next, one",A,B\n', "row 2: an unclosed quote"),
         ("x.csv", 'text,a,b\n"open,A,B\nnail 5",A,B\n', "row 2: an unclosed quote"),
