@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import random
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -106,7 +107,7 @@ class Tokens:
     """Texts, tokenised once. One of over `limit` tokens is cut, and keeps its closing [SEP]."""
 
     def __init__(self, tokenizer: Tokenizer, texts: list[str], limit: int, labels: Sequence[list[int]] = ()):
-        self.labels, self.cut = labels, 0
+        self.labels, self.limit, self.cut = labels, limit, 0
         self.texts: list[np.ndarray] = []
         for first in range(0, len(texts), 1024):
             # No token has over 100 characters, so what lies further on would be cut anyway.
@@ -141,3 +142,28 @@ class Tokens:
             size = max(1, min(texts, tokens // len(self.texts[rows[first]])))
             yield rows[first : first + size]
             first += size
+
+
+class SplitTokens(Tokens):
+    """For training: each batch undoes some BPE merges, so that the pieces which spell unseen words are learned too.
+
+    The idea is BPE-dropout (Provilkov et al. 2020). `tokenizers` has that, but no seed can fix its draws.
+    """
+
+    def __init__(self, whole: Tokens, tokenizer: Tokenizer, chance: float):
+        self.texts, self.labels, self.limit, self.chance = whole.texts, whole.labels, whole.limit, chance
+        ids, merges = tokenizer.get_vocab(), json.loads(tokenizer.to_str())["model"]["merges"]
+        self.halves = {ids[left + right]: (ids[left], ids[right]) for left, right in merges}
+
+    def batch(self, rows: Sequence[int]) -> Batch:
+        draw = random.Random(torch.rand(()).item()).random
+
+        def pieces(tokens: Sequence[int]) -> Iterator[int]:
+            for token in tokens:
+                if token in self.halves and draw() < self.chance:
+                    yield from pieces(self.halves[token])
+                else:
+                    yield token
+
+        texts = [[*pieces(self.texts[row].tolist())] for row in rows]
+        return Batch.of([ids[:-1][: self.limit - 1] + ids[-1:] for ids in texts], [self.labels[row] for row in rows])

@@ -20,7 +20,7 @@ from baselines import Flat, HardPrompt, SoftPrompt
 from bert import Bert, Config
 from console import InputError, command, note
 from corpora import Corpus, label_words
-from data import Example, Specials, Splits, Tokens, digest, learn_tokenizer
+from data import Example, Specials, Splits, SplitTokens, Tokens, digest, learn_tokenizer
 from hardware import Hardware
 from hpt import HPT, Variant
 from labeller import Labeller
@@ -32,7 +32,7 @@ from ump_mg import UMPMG, Encoder, Sizes
 
 def build_model(options: Namespace, tree: Taxonomy, tokenizer: Tokenizer, bert: Bert | None = None) -> Any:
     """The method's model, around `bert` or, for weights that are about to be loaded, around a blank one."""
-    own = {name: getattr(options, name) for name in OWN_FLAGS.get(options.method, ())}
+    own = {name: getattr(options, name, usual) for name, usual in OWN_FLAGS.get(options.method, {}).items()}
     if bert is None and options.config:
         bert = Bert(Config(**options.config))
     if options.method == "ump_mg":
@@ -135,6 +135,8 @@ def train(options: Namespace) -> Path:
         raise InputError(f"--max-length {options.max_length} leaves no room beside a prompt of {len(model.prompt)}")
     tokens = {name: tokenise(examples, tokenizer, limit, tree) for name, examples in splits.items()}
     summary.describe_run(options, parameters, hardware, tokens["train"], tokenizer)
+    if getattr(options, "word_splitting", 0):
+        tokens["train"] = SplitTokens(tokens["train"], tokenizer, options.word_splitting)
 
     files = {
         "settings.json": {"format": checkpoint.FORMAT, **vars(options), "data_digest": data_digest},

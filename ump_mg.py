@@ -30,6 +30,8 @@ class Sizes:
     graph_layers: int = 1
     dropout: float = 0.1
     word_dropout: float = 0.1
+    word_splitting: float = 0.0  # see data.SplitTokens
+    neighbours: bool = False
     smoothing: float = 0.1
     beam: int = 4
     unconstrained: bool = False
@@ -64,6 +66,7 @@ class Encoder(nn.Module):
         self.words, self.positions = embedding(vocabulary, s.width), embedding(positions, s.width)
         self.layers = nn.ModuleList(EncoderLayer(s) for _ in range(s.layers))
         self.norm = nn.LayerNorm(s.width)
+        self.neighbours = nn.Linear(2 * s.width, s.width, bias=False) if s.neighbours else None
         self.word_dropout = s.word_dropout
 
     def embed(self, ids: Tensor) -> Tensor:
@@ -73,6 +76,9 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         texts = Packing(lengths, x)
+        if self.neighbours:  # ours: from little data, attention does not learn to look at the words next door
+            inside = texts.positions[:, None] > 0  # False at a text's first token, so that no text hears another
+            x = x + self.neighbours(torch.cat([x.roll(1, 0) * inside, (x * inside).roll(-1, 0)], dim=1))
         x = x + self.positions(texts.positions)
         for layer in self.layers:
             x = layer(x, texts)

@@ -6,7 +6,7 @@ import torch
 from conftest import PATHS, random_batch, random_tree, scrambled, texts_of
 
 from bert import Bert, Config
-from data import Batch, learn_tokenizer
+from data import Batch, SplitTokens, Tokens, learn_tokenizer
 from taxonomy import Taxonomy, with_ancestors
 from ump_mg import UMPMG, Encoder, Sizes
 
@@ -16,7 +16,7 @@ KINDS = [{}, {"several": True}, {"several": True, "empty": True}]
 
 def small(tree=TREE, max_steps=12, **sizes):
     torch.manual_seed(0)
-    s = Sizes(**{"beam": 1, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 2} | sizes)
+    s = Sizes(**{"beam": 1, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 2, "neighbours": True} | sizes)
     return scrambled(UMPMG(Encoder(40, 128, s), tree, s, max_steps), 0.4)
 
 
@@ -37,7 +37,7 @@ def written(sequence, tree):
 
 
 def test_encoder_equals_pytorchs_pre_norm_layers():
-    ours, x = small(layers=1).encoder, torch.randn(7, 16)
+    ours, x = small(layers=1, neighbours=False).encoder, torch.randn(7, 16)
     layer, a = ours.layers[0], ours.layers[0].attention
     theirs = torch.nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", norm_first=True).eval()
     theirs.self_attn.in_proj_weight.data = torch.cat([a.query.weight, a.key_value.weight])
@@ -45,6 +45,15 @@ def test_encoder_equals_pytorchs_pre_norm_layers():
     theirs.self_attn.out_proj, theirs.norm1, theirs.norm2 = a.out, layer.norm1, layer.norm2
     theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
     torch.testing.assert_close(ours(x, torch.tensor([7])), ours.norm(theirs(x + ours.positions.weight[:7])))
+
+
+def test_neighbours_are_a_convolution_within_each_text():
+    ours, x, lengths = small(layers=0).encoder, torch.randn(9, 16), [5, 1, 3]
+    kernel = torch.stack([*ours.neighbours.weight.chunk(2, dim=1), torch.eye(16)], dim=2)[:, :, [0, 2, 1]]
+    mixed = [
+        torch.conv1d(text.T, kernel, padding=1).T + ours.positions.weight[: len(text)] for text in x.split(lengths)
+    ]
+    torch.testing.assert_close(ours(x, torch.tensor(lengths)), ours.norm(torch.cat(mixed)))
 
 
 def test_no_step_sees_a_later_label():
@@ -129,3 +138,17 @@ def test_bpe_is_the_same_on_every_run_and_reads_chinese():
     assert len({learn_tokenizer(texts).to_str() for _ in range(4)}) == 1
     ids = Batch.of([learn_tokenizer(texts).encode("包裹到了").ids]).ids
     assert 0 not in ids and len(ids.unique()) == 5
+
+
+def test_split_words_spell_the_same_text_follow_the_seed_and_keep_to_the_limit():
+    texts = ["my parcel is late", "late parcels, later refunds"] * 3
+    tokenizer = learn_tokenizer(texts)
+
+    def spelled(seed, chance=0.3, limit=99):
+        torch.manual_seed(seed)
+        split = SplitTokens(Tokens(tokenizer, texts, limit, [[0]] * 6), tokenizer, chance)
+        return tuple(map(tokenizer.id_to_token, split.batch([0]).ids))
+
+    ways = {spelled(seed) for seed in range(9)}
+    assert len(ways) > 3 and set(map("".join, ways)) == {"▁my▁parcel▁is▁late[SEP]"} and spelled(1) in ways
+    assert spelled(0, chance=1, limit=6) == (*"▁my▁p", "[SEP]")
