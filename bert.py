@@ -68,9 +68,12 @@ def attention(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) ->
 
 
 def fast_attention(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
-    """The same through PyTorch's fused kernel, except in half precision on a CPU, where that is slower."""
+    """The same through PyTorch's fused kernel, which on a CPU is quick in float32 alone."""
     if q.is_cpu and q.dtype != torch.float32:
-        return attention(q, k, v, visible)
+        if q.shape[2] * q.shape[3] > 512:  # in a wide model, half precision gains more than fusing does
+            return attention(q, k, v, visible)
+        with torch.autocast("cpu", enabled=False):
+            return fast_attention(q.float(), k.float(), v.float(), visible).to(q.dtype)
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2)
 

@@ -1,6 +1,7 @@
 """The device, the precision, and the speed settings that are applied to a model from outside."""
 
-import os
+import ctypes
+import platform
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,9 @@ from torch import Tensor, nn
 from console import InputError
 
 PRECISIONS = ["float32", "bfloat16", "float16"]
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # on Linux, PyTorch then takes big tensors' memory in huge pages
+CPU = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+# In float32 PyTorch multiplies with Intel's MKL, which leaves an AMD processor's widest instructions unused.
+ONEDNN_IS_QUICKER = "AMD" in CPU.get("cpu_name", "") and CPU.get("avx512_f") and torch.backends.mkldnn.is_available()
 
 
 class QuickDropout(nn.Dropout):
@@ -22,15 +25,21 @@ class QuickDropout(nn.Dropout):
         return x * kept.view(torch.uint8).to(x.dtype) * (1 / (1 - self.p))
 
 
-class RoundedLinear(nn.Linear):
-    """A CPU builds a bfloat16 kernel for each new shape, so round the rows up to a few sizes that recur."""
+class QuickLinear(nn.Linear):
+    """Through the oneDNN library, which PyTorch itself uses for half precision only.
+
+    It builds a kernel for each new shape, so the rows are rounded up to a few sizes that recur.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.dim() != 2 or not torch.is_autocast_enabled("cpu"):
+        half, rows = torch.is_autocast_enabled("cpu"), len(x)
+        if x.dim() != 2 or not (half or ONEDNN_IS_QUICKER and rows):
             return super().forward(x)
-        rows, x = len(x), x.to(torch.get_autocast_dtype("cpu"))
-        padded = torch.cat([x, x.new_zeros(-rows % 32, x.shape[1])])
-        return super().forward(padded).split([rows, len(padded) - rows])[0]
+        x = x.to(torch.get_autocast_dtype("cpu")) if half else x
+        if spare := -rows % 32:
+            x = torch.cat([x, x.new_zeros(spare, x.shape[1])])
+        y = super().forward(x) if half else super().forward(x.to_mkldnn()).to_dense()
+        return y.split([rows, spare])[0] if spare else y
 
 
 class Hardware:
@@ -49,8 +58,7 @@ class Hardware:
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
         # Some CPUs multiply bfloat16 natively, several times as fast. Their predictions stay in
         # float32, in which a text gets the same scores in any batch.
-        native = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("avx512_bf16")
-        return "bfloat16" if self.device.type == "cpu" and training and native else "float32"
+        return "bfloat16" if self.device.type == "cpu" and training and CPU.get("avx512_bf16") else "float32"
 
     def autocast(self) -> torch.autocast:
         """Matrix products run in the chosen precision. The weights stay in float32."""
@@ -63,15 +71,23 @@ class Hardware:
 
     def prepare(self, model: nn.Module, compile: bool = False) -> None:
         model.to(self.device)
-        quicker: dict[type, type] = {nn.Dropout: QuickDropout, nn.Linear: RoundedLinear}
+        quicker: dict[type, type] = {nn.Dropout: QuickDropout, nn.Linear: QuickLinear}
         for module in model.modules():
             if self.device.type == "cpu":  # the same module and parameters, with another `forward`
                 module.__class__ = quicker.get(type(module), type(module))
             if compile and type(module).__name__.endswith("Layer"):  # one layer's code serves all of its kind
                 module.compile(dynamic=True)
 
-    def keep_word_gradients(self, model: nn.Module) -> None:
-        """A batch holds few of the vocabulary's words: add their rows to one lasting gradient, and make no other."""
+    def lasting_gradients(self, model: nn.Module) -> dict[Tensor, Tensor]:
+        """A batch holds few of the vocabulary's words: add their rows to one gradient that lasts, and make no other."""
+        lasting = {}
         for module in model.modules():
-            if self.device.type == "cpu" and isinstance(module, nn.Embedding) and module.num_embeddings > 10_000:
-                module.sparse, module.weight.grad = True, torch.zeros_like(module.weight)
+            if self.device.type == "cpu" and isinstance(module, nn.Embedding) and module.num_embeddings > 1000:
+                module.sparse, lasting[module.weight] = True, torch.zeros_like(module.weight)
+        return lasting
+
+    def keep_freed_memory(self) -> None:
+        """On Linux, each step would give its memory back and the next would wait for it again, page by page."""
+        if self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX: large blocks come from the heap too
+            ctypes.CDLL(None).mallopt(-1, -1)  # M_TRIM_THRESHOLD: which never shrinks

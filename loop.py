@@ -62,7 +62,8 @@ class Trainer:
             {"params": [p for p in self.model.parameters() if p not in pretrained], "factor": options.new_lr_factor},
         ]
         self.optimiser = torch.optim.Adam(groups, options.lr, fused=True)
-        labeller.hardware.keep_word_gradients(self.model)
+        self.lasting = labeller.hardware.lasting_gradients(self.model)
+        labeller.hardware.keep_freed_memory()
         self.scaler = labeller.hardware.scaler()
         self.warned = False
 
@@ -70,6 +71,8 @@ class Trainer:
         """One update. The loss stays on the device, so that nothing waits for it."""
         for group in self.optimiser.param_groups:
             group["lr"] = self.options.lr * group["factor"] * rate
+        for weight, gradient in self.lasting.items():
+            weight.grad = gradient.zero_()
         parts, losses = min(self.options.accumulate, len(rows)), []
         for part in (rows[i::parts] for i in range(parts)):
             with self.labeller.hardware.autocast():
@@ -78,7 +81,7 @@ class Trainer:
             losses.append(loss.detach())
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        self.optimiser.zero_grad(set_to_none=False)
+        self.optimiser.zero_grad()
         return torch.stack(losses).sum()
 
     def epoch(self, train: Tokens, epoch: int) -> float:

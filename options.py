@@ -25,7 +25,7 @@ UMP_MG_PAPER = dict(lr=1e-3, new_lr_factor=1.0, batch_size=64, schedule="decay",
 TINY = dict(lr=5e-4, new_lr_factor=10.0, batch_size=32, schedule="decay", steps=1200, epoch_range=(5, 25))
 MINILM = dict(lr=1e-4, new_lr_factor=20.0, batch_size=32, schedule="decay", steps=1000, epoch_range=(3, 20))
 UMP_MG_SMALL = dict(width=128, heads=4, layers=2)
-SCRATCH = dict(lr=1.5e-3, new_lr_factor=1.0, batch_size=32, schedule="decay", steps=8000, epoch_range=(5, 50))
+SCRATCH = dict(lr=1.5e-3, new_lr_factor=1.0, batch_size=64, schedule="decay", steps=6000, epoch_range=(5, 70))
 SCRATCH |= dict(neighbours=True, word_splitting=0.3)
 
 

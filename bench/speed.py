@@ -44,7 +44,7 @@ def our_model(args: Namespace, texts: int) -> tuple[Any, Namespace, Tokens]:
     """The model that train.py would build for a tree shaped like WOS's, and texts for it."""
     config = ENCODERS[args.encoder] if args.method == "hpt" else None
     options = parse(["--method", args.method, "--data", "wos" if args.texts == "long" else "clinc150"])
-    options.beam = 1  # as the rival decodes
+    options.beam, options.neighbours = 1, False  # as in the rival
     fill_defaults(options, config, texts)
     options.config, options.most_labels = asdict(config) if config else None, 2
     size, specials = config.vocabulary if config else 8000, ["[UNK]", "[CLS]", "[SEP]", "[MASK]"]
