@@ -2,24 +2,37 @@
 
 import argparse
 import csv
+import json
 import os
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 ROOT = Path(__file__).parent.parent
+CASES = ["example", "predict", "labels", "rows"]
 
 
 def run(what: str, *words: object) -> None:
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, words)], cwd=ROOT, stdout=subprocess.DEVNULL)
+    """One row of the table. A training run's notes show when it started to train, and how long each epoch took."""
+    started, start_up, epochs, overhead = time.perf_counter(), "", 0.0, ""
+    process = subprocess.Popen([sys.executable, *map(str, words)], cwd=ROOT, stdout=DEVNULL, stderr=PIPE, text=True)
+    for line in process.stderr or ():
+        if line.startswith("Run folder: "):
+            start_up, folder = f"{time.perf_counter() - started:.1f}", Path(line.split(": ", 1)[1].strip())
+        elif epoch := re.search(r"texts/s +([\d.]+) s", line):
+            epochs += float(epoch[1])
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
     if status:
-        sys.exit(f"{what} failed")
-    print(f"| {what} | {time.perf_counter() - started:.1f} | {usage.ru_maxrss / 1e6:.2f} |", flush=True)
+        sys.exit(f"{what} failed: {line}")
+    if epochs:
+        overhead = f"{1 - json.loads((folder / 'metrics.json').read_bytes())['seconds'] / epochs:.0%}"
+    print(f"| {what} | {seconds:.1f} | {usage.ru_maxrss / 1e6:.2f} | {start_up} | {overhead} |", flush=True)
 
 
 def made_up(path: Path, rows: int, labels: int, depth: int) -> Path:
@@ -43,59 +56,28 @@ def made_up(path: Path, rows: int, labels: int, depth: int) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "cases", nargs="*", default=["example", "labels", "predict", "rows"], help="(default: %(default)s)"
-    )
+    parser.add_argument("cases", nargs="*", default=CASES, help="(default: %(default)s)")
     cases = parser.parse_args().cases
-    methods = {"hpt": ["--encoder", "tiny"], "ump_mg": ["--method", "ump_mg"]}
-    print("| what | seconds | peak GB |\n|---|---|---|")
+    print(
+        "| what | seconds | peak GB | seconds before training | scoring and saving, of an epoch |" + "\n|" + "---|" * 5
+    )
+    run("import torch", "-c", "import torch")
     with tempfile.TemporaryDirectory() as name:
         tmp = Path(name)
-        for method, flags in methods.items():
-            out = tmp / method
-            if "example" in cases:
-                run(f"train {method} on the built-in example", "train.py", *flags, "--out", out)
-                run("import torch", "-c", "import torch")
-                run(f"predict one text with {method}", "predict.py", out, "my parcel is late")
+        for method, flags in {"hpt": ["--encoder", "tiny"], "ump_mg": ["--method", "ump_mg"]}.items():
+            model, one_epoch = tmp / method, ["train.py", *flags, "--epochs", 1, "--data"]
+            if "example" in cases or "predict" in cases:
+                run(f"{method}: train on the built-in example", "train.py", *flags, "--out", model)
+                run(f"{method}: predict one text", "predict.py", model, "my parcel is late")
+            for rows in (20_000, 800_000) if "predict" in cases else ():
+                files = ["--input", made_up(tmp / "new.csv", rows, 100, 3), "--output", f"{model}-{rows}.csv"]
+                run(f"{method}: predict {rows:,} rows", "predict.py", model, *files)
             if "labels" in cases:
                 data = made_up(tmp / "labels.csv", 12_000, 6_000, 7)
-                run(
-                    f"{method}, 6,000 labels in 7 levels, 12,000 rows, one epoch",
-                    "train.py",
-                    *flags,
-                    "--data",
-                    data,
-                    "--epochs",
-                    1,
-                    "--out",
-                    f"{out}-labels",
-                )
-            if "predict" in cases:
-                run(f"train {method} for one epoch", "train.py", *flags, "--epochs", 1, "--out", f"{out}-quick")
-                for rows in (20_000, 800_000) if method == "hpt" else (20_000,):
-                    data = made_up(tmp / "new.csv", rows, 100, 3)
-                    run(
-                        f"predict {rows:,} rows with {method}",
-                        "predict.py",
-                        f"{out}-quick",
-                        "--input",
-                        data,
-                        "--output",
-                        f"{out}-{rows}.csv",
-                    )
-        if "rows" in cases:
-            data = made_up(tmp / "rows.csv", 625_000, 100, 3)
-            run(
-                "ump_mg, 500,000 training rows, one epoch",
-                "train.py",
-                *methods["ump_mg"],
-                "--data",
-                data,
-                "--epochs",
-                1,
-                "--out",
-                tmp / "rows",
-            )
+                run(f"{method}: 6,000 labels in 7 levels, one epoch", *one_epoch, data, "--out", f"{model}-labels")
+            if "rows" in cases:
+                data = made_up(tmp / "rows.csv", 625_000, 100, 3)
+                run(f"{method}: 500,000 training rows, one epoch", *one_epoch, data, "--out", f"{model}-rows")
 
 
 if __name__ == "__main__":

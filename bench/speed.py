@@ -1,30 +1,34 @@
 """Time our training step and prediction beside the baselines: python -m bench.speed
 
 It downloads nothing: the weights are random, and so are the texts, with the lengths of real ones.
-Each contender has a process of its own, for its peak memory, and they take turns on the same texts.
+Each contender has a process of its own, for its peak memory, and each takes turns with ours on the same texts.
 """
 
 import argparse
 import multiprocessing
-import statistics
+import re
 import sys
 import time
 import warnings
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from bench.rivals import TorchUMPMG, TransformersHPT
 from bert import Config
 from console import note
 from data import Tokens
-from hardware import PRECISIONS, Hardware
+from hardware import ONEDNN_IS_QUICKER, PRECISIONS, Hardware
 from labeller import Labeller
 from loop import Trainer
 from options import fill_defaults, parse
@@ -38,6 +42,20 @@ ENCODERS = {
     "tiny": Config(30522, 128, 2, 2, 512, 512),
 }
 LENGTHS = {"long": (282, 100), "short": (11, 4)}  # mean and deviation in tokens, as in WOS and CLINC150
+OPERATORS = {
+    "attention": "attention|bmm|::_softmax",
+    "dense products": "mm$|mkldnn_linear",
+    "copies and casts": "copy|cat$|to_mkldnn|to_dense|fill_|index",
+    "Adam": "[aA]dam",
+    "softmax over words or labels": "log_softmax",
+    "GELU and LayerNorm": "gelu|layer_norm",
+}
+
+
+class Turn(NamedTuple):
+    seconds: float  # a text
+    lengths: list[int]
+    peak: float  # GB, of the process so far
 
 
 def our_model(args: Namespace, texts: int) -> tuple[Any, Namespace, Tokens]:
@@ -100,6 +118,8 @@ class Contender:
             TransformersHPT(self.model, name == "released recipe") if args.method == "hpt" else TorchUMPMG(self.model)
         )
         self.model.to(self.hardware.device)
+        if name != "released recipe":
+            self.hardware.keep_freed_memory()
         if "compiled" in name:
             self.model.mlm.bert.compile(dynamic=True)
         self.optimiser = torch.optim.Adam(self.model.parameters(), options.lr, fused=name != "released recipe" or None)
@@ -133,27 +153,60 @@ class Contender:
                 self.model.predict(self.tokens.batch(rows[first : first + size])).cpu()
 
 
-def play(task: str, number: int, count: int) -> tuple[float, list[int], float]:
-    """In a contender's process: seconds a text, the texts' lengths, and the peak memory so far in GB."""
+def play(task: str, number: int, count: int) -> Turn:
+    """One round, in a contender's process."""
     c = Contender.current
     if c.halved:  # it needs half the batch to fit in memory, and its time does not depend on the text
         count = min(count, max(1, c.size // 2))
     rows = list(range(number * c.per_round, number * c.per_round + count))
     seconds = timed(lambda: getattr(c, task)(rows), c.hardware.device)
+    peak = 0
     if c.hardware.device.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
     elif sys.platform != "win32":
         import resource
 
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds / len(rows), [len(c.tokens.texts[row]) for row in rows], peak / 1e9 if sys.platform != "win32" else 0
+    return Turn(seconds / len(rows), [len(c.tokens.texts[row]) for row in rows], peak / 1e9)
+
+
+def profile(task: str, count: int) -> str:
+    """In a contender's process: where the time of one more round goes, by PyTorch's operators."""
+    with torch.profiler.profile() as profiler:
+        seconds = play(task, 1, count).seconds * count
+    shares: Counter[str] = Counter()
+    for event in profiler.key_averages():
+        kind = next((kind for kind, names in OPERATORS.items() if re.search(names, event.key)), "other operators")
+        shares[kind] += event.self_cpu_time_total / 1e6 / seconds
+    shares["Python"] = 1 - shares.total()
+    return ", ".join(f"{kind} {share:.0%}" for kind, share in shares.most_common() if share >= 0.01)
 
 
 def product_rate(hardware: Hardware) -> float:
-    """Operations a second in a large product of the feed-forward block's shape: the best of several."""
+    """Operations a second in a large product of the feed-forward block's shape: the best that any library gives."""
     rows = 4096 if hardware.device.type == "cpu" else 65536
     x, w = (torch.randn(n, 768, device=hardware.device, dtype=getattr(torch, hardware.precision)) for n in (rows, 3072))
-    return 2 * rows * w.numel() / min(timed(lambda: x @ w.T, hardware.device) for _ in range(15))
+    ways = [x, x.to_mkldnn()] if x.is_cpu and ONEDNN_IS_QUICKER and x.dtype == torch.float32 else [x]
+    return 2 * rows * w.numel() / min(timed(partial(F.linear, x, w), hardware.device) for x in ways * 30)
+
+
+def duel(players: dict[str, ProcessPoolExecutor], task: str, count: int, rounds: int) -> list[list[Turn]]:
+    """Each player's turns, after a round that warms up."""
+    turns: dict[str, list[Turn]] = {name: [] for name in players}
+    for number in range(rounds + 1):
+        for name, player in players.items():
+            note(f"{task}, round {number}: {name}")
+            turns[name].append(player.submit(play, task, number, count).result())
+    return [own[1:] for own in turns.values()]
+
+
+def table_row(name: str, task: str, turns: list[Turn], ours: list[Turn], rate: float, args: Namespace) -> list[str]:
+    ratio = median(theirs.seconds / our.seconds for theirs, our in zip(turns, ours, strict=True))
+    config, training = ENCODERS[args.encoder], task == "train"
+    share = median(needed_flops(config, t.lengths, training) / len(t.lengths) / t.seconds for t in turns) / rate
+    shown_share = f"{share:.0%}" if args.method == "hpt" and name != "released recipe" else ""
+    peak = f"{turns[-1].peak:.1f}" + " (half the batch)" * (len(turns[0].lengths) < len(ours[0].lengths))
+    return [task, name, f"{1000 * median(t.seconds for t in turns):.4g}", f"{ratio:.2f}x", shown_share, peak * training]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -163,7 +216,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--texts", choices=LENGTHS, default="long")
     parser.add_argument("--device")
     parser.add_argument("--precision", choices=PRECISIONS, help="of ours and of tuned alike (default: as train.py)")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, help="training steps a round")
     parser.add_argument("--no-released", action="store_true", help="leave out the slowest contender")
     args = parser.parse_args(argv)
@@ -171,46 +224,33 @@ def main(argv: list[str] | None = None) -> None:
     on_cpu, hpt, long = hardware.device.type == "cpu", args.method == "hpt", args.texts == "long"
     args.precision, args.batch_size = hardware.precision, (16 if long else 32) if hpt else 64
     counts = {"train": args.batch_size * (args.steps or (1 if on_cpu and long else 20))}
-    counts["predict"] = (64 if on_cpu else 1024) if long else 2048
+    counts["predict"] = (48 if on_cpu else 1024) if long else 2048
     args.per_round = max(counts.values())
-    names = ["released recipe"] * (not args.no_released) + ["tuned"] if hpt else ["nn.Transformer"]
-    names += ["ours"] if on_cpu else ["tuned, compiled"] * hpt + ["ours", "ours, compiled"]
+    rivals = ["released recipe"] * (not args.no_released) + ["tuned"] if hpt else ["nn.Transformer"]
+    rivals += [] if on_cpu else ["tuned, compiled"] * hpt + ["ours, compiled"]
 
-    spawn = multiprocessing.get_context("spawn")
-    players = {name: ProcessPoolExecutor(1, spawn, Contender, (name, args)) for name in names}
-    rate = max(product_rate(hardware) for _ in range(3))
-    table: list[list[Any]] = [["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]]
-    for task, count in counts.items():
-        results: dict[str, list[Any]] = {name: [] for name in names}
-        for number in range(args.rounds + 1):  # round 0 warms up
-            for name, player in players.items():
-                note(f"{task}, round {number}: {name}")
-                warm_briefly = on_cpu and long and number == 0
-                results[name].append(player.submit(play, task, number, 2 if warm_briefly else count).result())
-        for name, (_, *rounds) in results.items():
-            ratio = statistics.median(
-                theirs[0] / ours[0] for theirs, ours in zip(rounds, results["ours"][1:], strict=True)
-            )
-            flops = [
-                needed_flops(ENCODERS[args.encoder], lengths, task == "train") / len(lengths) / s
-                for s, lengths, _ in rounds
-            ]
-            share = f"{statistics.median(flops) / rate:.0%}" if hpt and name != "released recipe" else ""
-            peak = f"{rounds[-1][2]:.1f}" + " (half the batch)" * (on_cpu and name == "released recipe")
-            milliseconds = 1000 * statistics.median(seconds for seconds, _, _ in rounds)
-            table.append([task, name, f"{milliseconds:.4g}", f"{ratio:.2f}x", share, peak if task == "train" else ""])
-    for player in players.values():
-        player.shutdown()
+    def player(name: str) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), Contender, (name, args))
+
+    rows = {}
+    with player("ours") as we:
+        rate = we.submit(product_rate, hardware).result()
+        for name in rivals:  # one at a time, so that they fit in memory
+            with player(name) as they:
+                for task, count in counts.items():
+                    theirs, ours = duel({name: they, "ours": we}, task, count, args.rounds)
+                    rows[task, rivals.index(name)] = table_row(name, task, theirs, ours, rate, args)
+                    rows[task, len(rivals)] = table_row("ours", task, ours, ours, rate, args)
+        profiles = [
+            f"Our time to {task}: {we.submit(profile, task, n).result()}" for task, n in counts.items() if on_cpu
+        ]
     model = f"HPT with {args.encoder}" if hpt else "UMP-MG"
-    where = (
-        f"{torch.get_num_threads()} CPU threads"
-        if on_cpu
-        else torch.cuda.get_device_name()
-        if hardware.device.type == "cuda"
-        else hardware.device
-    )
+    where = torch.cuda.get_device_name() if hardware.device.type == "cuda" else hardware.device
     print(f"{model}, {args.texts} texts, batch {args.batch_size}, {args.precision}, on {where}")
-    print(f"Matrix products: {rate / 1e9:,.0f} GFLOP/s. Medians of {args.rounds} rounds.\n\n{markdown(table)}")
+    print(f"{torch.get_num_threads()} threads; products at {rate / 1e9:,.0f} GFLOP/s; medians of {args.rounds} rounds")
+    header = ["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]
+    table = [header, *(rows[task, place] for task in counts for place in range(len(rivals) + 1))]
+    print("", markdown(table), *profiles, sep="\n")
 
 
 if __name__ == "__main__":

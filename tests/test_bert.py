@@ -84,16 +84,17 @@ def test_last_layer_at_some_rows_equals_all_rows_gradients_too():
 
 @pytest.mark.parametrize("lengths", [(3, 6, 2), (4, 4), (100, 5)])
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # the fused kernel, and the plain formula
-def test_packed_attention_equals_the_padded_formula(lengths, causal, dtype):
-    q, kv = (torch.randn(sum(lengths), *shape, dtype=dtype, requires_grad=True) for shape in ((3, 5), (2, 3, 5)))
+@pytest.mark.parametrize("dtype, d", [(torch.float32, 5), (torch.bfloat16, 5), (torch.float64, 200)])  # each path
+def test_packed_attention_equals_the_padded_formula(lengths, causal, dtype, d):
+    q, kv = (torch.randn(sum(lengths), *shape, dtype=dtype, requires_grad=True) for shape in ((3, d), (2, 3, d)))
+    close = {"atol": 0.06, "rtol": 0.03} if dtype == torch.bfloat16 else {}
     texts, weights = Packing(torch.tensor(lengths), q), torch.randn_like(q)
     Q, K, V = (pad_sequence(x.split(lengths), True) for x in (q, kv[:, 0], kv[:, 1]))
     visible = texts.real[:, None, None] & (torch.ones(max(lengths), max(lengths)).tril(0 if causal else 999) > 0)
-    scores = torch.einsum("bqhd,bkhd->bhqk", Q, K).masked_fill(~visible, -torch.inf) / 5**0.5
+    scores = torch.einsum("bqhd,bkhd->bhqk", Q, K).masked_fill(~visible, -torch.inf) / d**0.5
     results = [attend(q, kv, texts, texts, causal), torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), V)[texts.real]]
-    torch.testing.assert_close(*results)
-    torch.testing.assert_close(*(torch.autograd.grad((h * weights).sum(), [q, kv]) for h in results))
+    torch.testing.assert_close(*results, **close)
+    torch.testing.assert_close(*(torch.autograd.grad((h * weights).sum(), [q, kv]) for h in results), **close)
 
 
 def test_safetensors_of_each_type(tmp_path):

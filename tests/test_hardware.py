@@ -59,16 +59,19 @@ def test_a_card_that_only_emulates_bfloat16_gets_float16(monkeypatch):
     assert hardware.best_precision(training=True) == "float16"
 
 
-def test_rounded_linear_is_linear_gradients_too():
-    plain, x, hardware = torch.nn.Linear(5, 7), torch.randn(35, 5, requires_grad=True), Hardware("cpu", "bfloat16")
-    hardware.prepare(rounded := copy.deepcopy(plain))
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.02)])
+@pytest.mark.parametrize("rows", [0, 35, 64])
+def test_quick_linear_is_linear_gradients_too(precision, tolerance, rows, monkeypatch):
+    monkeypatch.setattr("hardware.ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
+    plain, x, hardware = torch.nn.Linear(5, 7), torch.randn(rows, 5, requires_grad=True), Hardware("cpu", precision)
+    hardware.prepare(quick := copy.deepcopy(plain))
     with hardware.autocast():
         results = [
             (y := layer(x), *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()]))
-            for layer in (plain, rounded)
+            for layer in (plain, quick)
         ]
-    assert type(rounded) is not type(plain)
-    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
+    assert type(quick) is not type(plain)
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
 def test_quick_dropout():
