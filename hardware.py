@@ -73,7 +73,7 @@ class Hardware:
         model.to(self.device)
         quicker: dict[type, type] = {nn.Dropout: QuickDropout, nn.Linear: QuickLinear}
         for module in model.modules():
-            if self.device.type == "cpu":  # the same module and parameters, with another `forward`
+            if self.device.type == "cpu" and not compile:  # the same module and parameters, with another `forward`
                 module.__class__ = quicker.get(type(module), type(module))
             if compile and type(module).__name__.endswith("Layer"):  # one layer's code serves all of its kind
                 module.compile(dynamic=True)

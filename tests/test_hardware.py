@@ -2,6 +2,7 @@
 
 import copy
 from argparse import Namespace
+from functools import partial
 
 import pytest
 import torch
@@ -20,8 +21,8 @@ TREE = Taxonomy(PATHS)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
-def loss_and_gradient(model, batch, hardware):
-    hardware.prepare(model := copy.deepcopy(model))
+def loss_and_gradient(model, batch, hardware, compile=False):
+    hardware.prepare(model := copy.deepcopy(model), compile)
     torch.manual_seed(0)
     with hardware.autocast():
         loss = model.loss(batch)
@@ -72,6 +73,14 @@ def test_quick_linear_is_linear_gradients_too(precision, tolerance, rows, monkey
         ]
     assert type(quick) is not type(plain)
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("make", [small_hpt, small])
+def test_compiled_layers_give_the_same_loss_and_gradient(make, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))  # which needs no C++ compiler
+    model, batch, cpu = make(), random_batch(TREE, (15, 29, 13)), Hardware("cpu", "float32")
+    compiled, plain = (loss_and_gradient(model, batch, cpu, compile) for compile in (True, False))
+    torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-4)
 
 
 def test_quick_dropout():
