@@ -96,7 +96,7 @@ def parse(argv: list[str] | None = None) -> Namespace:
     )
     for flag in ("--width", "--heads", "--layers", "--decoder-layers"):
         add(flag, type=count)
-    add("--neighbours", action=argparse.BooleanOptionalAction, help="mix adjacent words first (default: except on wos)")
+    add("--neighbours", action=argparse.BooleanOptionalAction, help="in its own encoder (default: except on wos)")
 
     options = parser.parse_args(argv)
     for name in sorted({*OWN_FLAGS["hpt"], *OWN_FLAGS["ump_mg"]} - set(OWN_FLAGS.get(options.method, ()))):
