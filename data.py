@@ -150,7 +150,7 @@ class SplitTokens(Tokens):
     The idea is BPE-dropout (Provilkov et al. 2020). `tokenizers` has that, but no seed can fix its draws.
     """
 
-    def __init__(self, whole: Tokens, tokenizer: Tokenizer, chance: float):
+    def __init__(self, whole: Tokens, tokenizer: Tokenizer, chance: float = 0.3):
         self.texts, self.labels, self.limit, self.chance = whole.texts, whole.labels, whole.limit, chance
         ids, merges = tokenizer.get_vocab(), json.loads(tokenizer.to_str())["model"]["merges"]
         self.halves = {ids[left + right]: (ids[left], ids[right]) for left, right in merges}

@@ -26,7 +26,7 @@ TINY = dict(lr=5e-4, new_lr_factor=10.0, batch_size=32, schedule="decay", steps=
 MINILM = dict(lr=1e-4, new_lr_factor=20.0, batch_size=32, schedule="decay", steps=1000, epoch_range=(3, 20))
 UMP_MG_SMALL = dict(width=128, heads=4, layers=2)
 SCRATCH = dict(lr=1.5e-3, new_lr_factor=1.0, batch_size=64, schedule="decay", steps=6000, epoch_range=(5, 70))
-SCRATCH |= dict(neighbours=True, word_splitting=0.3)
+SCRATCH |= dict(neighbours=True, split_words=True)
 
 
 def underscored(text: str) -> str:
@@ -96,7 +96,8 @@ def parse(argv: list[str] | None = None) -> Namespace:
     )
     for flag in ("--width", "--heads", "--layers", "--decoder-layers"):
         add(flag, type=count)
-    add("--neighbours", action=argparse.BooleanOptionalAction, help="in its own encoder (default: except on wos)")
+    for flag in ("--neighbours", "--split-words"):
+        add(flag, action=argparse.BooleanOptionalAction, help="helps its own encoder (default: on, except for wos)")
 
     options = parser.parse_args(argv)
     for name in sorted({*OWN_FLAGS["hpt"], *OWN_FLAGS["ump_mg"]} - set(OWN_FLAGS.get(options.method, ()))):
@@ -142,6 +143,8 @@ def fill_defaults(options: Namespace, config: Config | None, texts: int) -> None
         raise InputError(f"--max-length {options.max_length} is over this encoder's limit of {limit}")
     if options.method == "ump_mg" and options.width % options.heads:
         raise InputError(f"--heads {options.heads} must divide --width {options.width}")
+    if config and options.method == "ump_mg" and (options.neighbours or options.split_words):
+        raise InputError("--neighbours and --split-words are for UMP-MG's own encoder: leave them out, or --encoder")
     if config and options.method == "hpt" and config.width % options.graph_heads:
         raise InputError(f"--graph-heads {options.graph_heads} must divide the encoder's width, {config.width}")
     if config and options.method == "hard_prompt" and not config.mlm_head:

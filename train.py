@@ -135,8 +135,8 @@ def train(options: Namespace) -> Path:
         raise InputError(f"--max-length {options.max_length} leaves no room beside a prompt of {len(model.prompt)}")
     tokens = {name: tokenise(examples, tokenizer, limit, tree) for name, examples in splits.items()}
     summary.describe_run(options, parameters, hardware, tokens["train"], tokenizer)
-    if getattr(options, "word_splitting", 0):
-        tokens["train"] = SplitTokens(tokens["train"], tokenizer, options.word_splitting)
+    if getattr(options, "split_words", False):
+        tokens["train"] = SplitTokens(tokens["train"], tokenizer)
 
     files = {
         "settings.json": {"format": checkpoint.FORMAT, **vars(options), "data_digest": data_digest},

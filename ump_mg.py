@@ -30,7 +30,7 @@ class Sizes:
     graph_layers: int = 1
     dropout: float = 0.1
     word_dropout: float = 0.1
-    word_splitting: float = 0.0  # see data.SplitTokens
+    split_words: bool = False  # see data.SplitTokens
     neighbours: bool = False
     smoothing: float = 0.1
     beam: int = 4
