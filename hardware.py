@@ -33,7 +33,8 @@ class QuickLinear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         half, rows = torch.is_autocast_enabled("cpu"), len(x)
-        if x.dim() != 2 or not (half or ONEDNN_IS_QUICKER and rows):
+        pays = ONEDNN_IS_QUICKER and min(self.weight.shape) >= 256  # in a narrow layer, converting x costs the gain
+        if x.dim() != 2 or not rows or not (half or pays):
             return super().forward(x)
         x = x.to(torch.get_autocast_dtype("cpu")) if half else x
         if spare := -rows % 32:

@@ -1,6 +1,7 @@
 """Label new texts: python predict.py RUN "a text", or python predict.py RUN --input new.csv --output labelled.csv"""
 
 import argparse
+import gc
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -178,6 +179,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("give texts or --input, not both; --score and --text need --input")
 
     classifier = Classifier.load(args.run, args.device, args.precision, args.beam, args.unconstrained)
+    gc.freeze()  # or the collector would walk through all of PyTorch's objects every few thousand rows
     if args.score:
         scores = classifier.score(
             args.input, args.text, args.labels, args.path_separator, args.encoding, args.min_confidence

@@ -100,13 +100,18 @@ def timed(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - started
 
 
+def hardware_by_task(device: str | None, precision: str | None) -> dict[str, Hardware]:
+    return {task: Hardware(device, precision, training=task == "train") for task in ("train", "predict")}
+
+
 class Contender:
     current: "Contender"  # of this process
 
     def __init__(self, name: str, args: Namespace):
         warnings.filterwarnings("ignore", "enable_nested_tensor")
         Contender.current, self.name, self.per_round = self, name, args.per_round
-        self.hardware = Hardware(args.device, "float32" if name == "released recipe" else args.precision)
+        self.settings = hardware_by_task(args.device, "float32" if name == "released recipe" else args.precision)
+        self.hardware = self.settings["train"]
         self.model, options, self.tokens = our_model(args, args.per_round * (args.rounds + 1))
         self.size, self.halved = args.batch_size, name == "released recipe" and self.hardware.device.type == "cpu"
         if name.startswith("ours"):
@@ -156,6 +161,9 @@ class Contender:
 def play(task: str, number: int, count: int) -> Turn:
     """One round, in a contender's process."""
     c = Contender.current
+    c.hardware = c.settings[task]
+    if c.name.startswith("ours"):
+        c.labeller.hardware = c.hardware
     if c.halved:  # it needs half the batch to fit in memory, and its time does not depend on the text
         count = min(count, max(1, c.size // 2))
     rows = list(range(number * c.per_round, number * c.per_round + count))
@@ -215,14 +223,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--encoder", choices=ENCODERS, default="base")
     parser.add_argument("--texts", choices=LENGTHS, default="long")
     parser.add_argument("--device")
-    parser.add_argument("--precision", choices=PRECISIONS, help="of ours and of tuned alike (default: as train.py)")
+    parser.add_argument("--precision", choices=PRECISIONS, help="of ours and of tuned alike (default: as the commands)")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, help="training steps a round")
     parser.add_argument("--no-released", action="store_true", help="leave out the slowest contender")
     args = parser.parse_args(argv)
-    hardware = Hardware(args.device, args.precision, training=True)
+    settings = hardware_by_task(args.device, args.precision)
+    hardware = settings["train"]
     on_cpu, hpt, long = hardware.device.type == "cpu", args.method == "hpt", args.texts == "long"
-    args.precision, args.batch_size = hardware.precision, (16 if long else 32) if hpt else 64
+    args.batch_size = (16 if long else 32) if hpt else 64
     counts = {"train": args.batch_size * (args.steps or (1 if on_cpu and long else 20))}
     counts["predict"] = (48 if on_cpu else 1024) if long else 2048
     args.per_round = max(counts.values())
@@ -234,20 +243,21 @@ def main(argv: list[str] | None = None) -> None:
 
     rows = {}
     with player("ours") as we:
-        rate = we.submit(product_rate, hardware).result()
+        rates = {task: we.submit(product_rate, settings[task]).result() for task in counts}
         for name in rivals:  # one at a time, so that they fit in memory
             with player(name) as they:
                 for task, count in counts.items():
                     theirs, ours = duel({name: they, "ours": we}, task, count, args.rounds)
-                    rows[task, rivals.index(name)] = table_row(name, task, theirs, ours, rate, args)
-                    rows[task, len(rivals)] = table_row("ours", task, ours, ours, rate, args)
+                    rows[task, rivals.index(name)] = table_row(name, task, theirs, ours, rates[task], args)
+                    rows[task, len(rivals)] = table_row("ours", task, ours, ours, rates[task], args)
         profiles = [
             f"Our time to {task}: {we.submit(profile, task, n).result()}" for task, n in counts.items() if on_cpu
         ]
     model = f"HPT with {args.encoder}" if hpt else "UMP-MG"
     where = torch.cuda.get_device_name() if hardware.device.type == "cuda" else hardware.device
-    print(f"{model}, {args.texts} texts, batch {args.batch_size}, {args.precision}, on {where}")
-    print(f"{torch.get_num_threads()} threads; products at {rate / 1e9:,.0f} GFLOP/s; medians of {args.rounds} rounds")
+    print(f"{model}, {args.texts} texts, batch {args.batch_size}, on {where}; medians of {args.rounds} rounds")
+    for task in counts:
+        print(f"To {task}: {settings[task].precision}, whose matrix products reach {rates[task] / 1e9:,.0f} GFLOP/s")
     header = ["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]
     table = [header, *(rows[task, place] for task in counts for place in range(len(rivals) + 1))]
     print("", markdown(table), *profiles, sep="\n")
