@@ -214,6 +214,7 @@ def test_out_of_memory_names_accumulate(flags, tmp_path, monkeypatch):
         (["--device", "abacus"], "abacus"),
         (["--data", "nowhere.csv"], "nowhere.csv"),
         (["--graph-heads", 5], "divide"),
+        (["--method", "ump_mg", "--split-words"], "own encoder"),
     ],
 )
 def test_a_start_that_fails_leaves_no_folder(more, message, flags, tmp_path):
