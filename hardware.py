@@ -1,6 +1,7 @@
 """The device, the precision, and the speed settings that are applied to a model from outside."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -41,6 +42,12 @@ class QuickLinear(nn.Linear):
             x = torch.cat([x, x.new_zeros(spare, x.shape[1])])
         y = super().forward(x) if half else super().forward(x.to_mkldnn()).to_dense()
         return y.split([rows, spare])[0] if spare else y
+
+
+def keep_few_kernels() -> None:
+    """Before oneDNN's first use. Its usual 1,024 kernels would make a long prediction grow by 0.6 GB."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # its own cache, and PyTorch's around it
+        os.environ.setdefault(name, "64")
 
 
 class Hardware:

@@ -16,7 +16,7 @@ import checkpoint
 from console import InputError, command, note, positive, some
 from corpora import LABEL_COLUMNS, TEXT_COLUMNS, in_field_format, merge_spellings, read_examples, read_taxonomy
 from data import Tokens, folded
-from hardware import Hardware
+from hardware import Hardware, keep_few_kernels
 from labeller import Labeller
 from metrics import Tally
 from options import add_shared
@@ -52,6 +52,7 @@ class Classifier:
             raise InputError(f"--beam and --unconstrained are for UMP-MG, and {folder} holds {options.method}")
         check_range(beam)
         vars(options).update(search)
+        keep_few_kernels()
         hardware, state = Hardware(device, precision), checkpoint.read(folder / "model.pt")
         saved = checkpoint.read(folder / "taxonomy.json")
         try:
