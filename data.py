@@ -103,8 +103,13 @@ class Batch(NamedTuple):
         return cls(torch.tensor(list(chain(*texts))), torch.tensor([len(text) for text in texts]), labels)
 
 
+def shortened(ids: list[int], limit: int) -> list[int]:
+    """A text of over `limit` tokens is cut, and keeps its closing [SEP]."""
+    return ids[: limit - 1] + ids[-1:] if len(ids) > limit else ids
+
+
 class Tokens:
-    """Texts, tokenised once. One of over `limit` tokens is cut, and keeps its closing [SEP]."""
+    """Texts, tokenised once. `cut` counts those that were over the limit."""
 
     def __init__(self, tokenizer: Tokenizer, texts: list[str], limit: int, labels: Sequence[list[int]] = ()):
         self.labels, self.limit, self.cut = labels, limit, 0
@@ -116,10 +121,8 @@ class Tokens:
                 for text in texts[first : first + 1024]
             ]
             for encoding in tokenizer.encode_batch_fast([unicodedata.normalize("NFC", text) for text in some]):
-                ids = encoding.ids
-                if len(ids) > limit:
-                    ids, self.cut = ids[: limit - 1] + ids[-1:], self.cut + 1
-                self.texts.append(np.array(ids, dtype=np.int32))
+                self.cut += len(encoding) > limit
+                self.texts.append(np.array(shortened(encoding.ids, limit), dtype=np.int32))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -156,7 +159,7 @@ class SplitTokens(Tokens):
         self.halves = {ids[left + right]: (ids[left], ids[right]) for left, right in merges}
 
     def batch(self, rows: Sequence[int]) -> Batch:
-        draw = random.Random(torch.rand(()).item()).random
+        draw = random.Random(torch.rand(()).item()).random  # so PyTorch's seed fixes these draws too
 
         def pieces(tokens: Sequence[int]) -> Iterator[int]:
             for token in tokens:
@@ -165,5 +168,5 @@ class SplitTokens(Tokens):
                 else:
                     yield token
 
-        texts = [[*pieces(self.texts[row].tolist())] for row in rows]
-        return Batch.of([ids[:-1][: self.limit - 1] + ids[-1:] for ids in texts], [self.labels[row] for row in rows])
+        texts = [shortened([*pieces(self.texts[row].tolist())], self.limit) for row in rows]
+        return Batch.of(texts, [self.labels[row] for row in rows])

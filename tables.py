@@ -90,8 +90,9 @@ def read_sheet(path: Path) -> Iterator[list[str]]:
                     repeated[number].append(left - 1)
             above: dict[int, str] = {}
             for number, row in enumerate(sheet.iter_rows(), 1):
-                above = dict(enumerate(map(shown, row))) | {i: above.get(i, "") for i in repeated.get(number, ())}
-                yield [above.get(i, "") for i in range(max(above, default=-1) + 1)]
+                cells = dict(enumerate(map(shown, row))) | {i: above.get(i, "") for i in repeated.get(number, ())}
+                yield [cells.get(i, "") for i in range(max(cells, default=-1) + 1)]
+                above = cells
     except (zipfile.BadZipFile, KeyError, SyntaxError):
         raise InputError(f"{path} is not a whole .xlsx workbook: save it again, without a password") from None
 

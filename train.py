@@ -32,6 +32,7 @@ from ump_mg import UMPMG, Encoder, Sizes
 
 def build_model(options: Namespace, tree: Taxonomy, tokenizer: Tokenizer, bert: Bert | None = None) -> Any:
     """The method's model, around `bert` or, for weights that are about to be loaded, around a blank one."""
+    # A run folder from before a setting existed has that setting's default.
     own = {name: getattr(options, name, usual) for name, usual in OWN_FLAGS.get(options.method, {}).items()}
     if bert is None and options.config:
         bert = Bert(Config(**options.config))

@@ -31,7 +31,7 @@ class Sizes:
     dropout: float = 0.1
     word_dropout: float = 0.1
     split_words: bool = False  # see data.SplitTokens
-    neighbours: bool = False
+    neighbours: bool = False  # see Encoder.forward
     smoothing: float = 0.1
     beam: int = 4
     unconstrained: bool = False
@@ -76,9 +76,10 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         texts = Packing(lengths, x)
-        if self.neighbours:  # ours: from little data, attention does not learn to look at the words next door
+        if self.neighbours:  # ours: each token first hears the two beside it, which helps with little data
             inside = texts.positions[:, None] > 0  # False at a text's first token, so that no text hears another
-            x = x + self.neighbours(torch.cat([x.roll(1, 0) * inside, (x * inside).roll(-1, 0)], dim=1))
+            before, after = x.roll(1, 0) * inside, (x * inside).roll(-1, 0)
+            x = x + self.neighbours(torch.cat([before, after], dim=1))
         x = x + self.positions(texts.positions)
         for layer in self.layers:
             x = layer(x, texts)

@@ -60,15 +60,13 @@ def test_a_card_that_only_emulates_bfloat16_gets_float16(monkeypatch):
     assert hardware.best_precision(training=True) == "float16"
 
 
-@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.1)])
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.02)])
 @pytest.mark.parametrize("rows", [0, 35, 64])
 def test_quick_linear_is_linear_gradients_too(precision, tolerance, rows, monkeypatch):
     monkeypatch.setattr("hardware.ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
-    plain, x, hardware = (
-        torch.nn.Linear(256, 300),
-        torch.randn(rows, 256, requires_grad=True),
-        Hardware("cpu", precision),
-    )
+    torch.manual_seed(0)
+    plain, x = torch.nn.Linear(256, 300), torch.randn(rows, 256, requires_grad=True)
+    hardware = Hardware("cpu", precision)
     hardware.prepare(quick := copy.deepcopy(plain))
     with hardware.autocast():
         results = [
