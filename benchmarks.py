@@ -1,21 +1,17 @@
 """The corpora that `--data` knows by name: where each comes from, and its published labels and split."""
 
-import hashlib
-import http.client
 import json
 import math
-import urllib.request
 import zipfile
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from checkpoint import whole
 from console import InputError, note
 from corpora import Corpus, deepest, read_corpus
 from data import Example
+from download import fetch
 from tables import read_csv, read_lines
 from taxonomy import Label
 
@@ -29,15 +25,10 @@ WOS = (
     "https://data.mendeley.com/public-files/datasets/9rw3vkcfy4/files/"
     "c9ea673d-5542-44c0-ab7b-f1311f7d61df/file_downloaded"
 )
-SHA256 = {
-    "WebOfScience.zip": "b787d484bff88b0dcdb3fa291d06ec9d2f025dc2a67ce1045d0c688cd96ccf8a",
-    "data_full.json": "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
-    "domains.json": "b947b579d3b8e74b06f93b01083d8efaff2888b43a3e362533bd88a6e1211b3a",
-    "train.tsv": "1c254a142be5c00e80d819b9ae1bbd36d94b2eeb8f4b1271846508d57e57d9c5",
-    "dev.tsv": "575489c079c9de1097062a01738f998590d6b7ead66dd1c9fd1d2ba01fd8bc62",
-    "test.tsv": "0587b2dd8b27b97352adbfc3fb083d46005c8946657fdc2b1ca8b1cc7f1f8be4",
-    "emotions.txt": "45c3ef86782d2a4d7fedcd6d8c111aa0d0e94720689bd164fac94fefb4495a89",
-}
+WOS_MIRROR = (
+    "https://raw.githubusercontent.com/nec-research/sensitivity-consistency-LLM/"
+    "dba5588b6f81046a92c4a0b5475e98c1cf4590c4/data/WOS46985/"
+)
 EMOTIONS = {  # Demszky et al. 2020: sentiment > Ekman's emotion > emotion
     (
         "positive",
@@ -56,29 +47,6 @@ LICENSED = {
 }
 
 
-def fetch(url: str, path: Path) -> Path:
-    """Download a file, unless it is there."""
-    if path.exists():
-        return path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    request = urllib.request.Request(url, headers={"User-Agent": "nanohtc"})  # Python's own is refused
-    try:
-        with urllib.request.urlopen(request, timeout=8) as response, whole(path) as file:
-            checksum = hashlib.sha256()
-            with tqdm(desc=path.name, total=response.length, unit="B", unit_scale=True, disable=None) as bar:
-                while block := response.read(2**16):
-                    checksum.update(block)
-                    bar.update(file.write(block))
-            if checksum.hexdigest() != SHA256[path.name]:
-                raise OSError("the transfer was cut off" if response.length else "its checksum is wrong")
-    except (OSError, http.client.HTTPException) as error:
-        raise InputError(
-            f"could not download {path.name}: {error}. Fetch {url} yourself and save it as {path} . "
-            "Meanwhile, `python train.py` needs no corpus."
-        ) from None
-    return path
-
-
 def published_split(rows: int) -> dict[str, list[int]]:
     """The WOS split that the field's papers share."""
     rest, split = np.random.RandomState(7).permutation(rows), {}
@@ -88,18 +56,45 @@ def published_split(rows: int) -> dict[str, list[int]]:
     return split | {"train": rest.tolist()}
 
 
+def find_wos(folder: Path) -> Path | None:
+    """X.txt or the zip, in the folder or beside it."""
+    places = [
+        *folder.glob("**/WOS46985/X.txt"),
+        *folder.glob("X.txt"),
+        *folder.parent.glob("WOS46985/X.txt"),
+        *sorted(folder.glob("*.zip")),
+        *folder.parent.glob("WebOfScience.zip"),
+    ]
+    return places[0] if places else None
+
+
+def download_wos(folder: Path) -> Path:
+    """The publisher's zip or, failing that, X.txt and its labels from a second source."""
+    try:
+        return fetch(WOS, folder / "WebOfScience.zip")
+    except InputError as first_failure:
+        note("Trying a second source of the same rows")
+        unpacked = folder / "WOS46985"
+        try:
+            fetch(WOS_MIRROR + "YL1.txt", unpacked / "YL1.txt")
+            fetch(WOS_MIRROR + "YL2.txt", unpacked / "YL2.txt")
+            return fetch(WOS_MIRROR + "X.zip", unpacked / "X.txt", zipped=True)
+        except InputError:
+            raise first_failure from None
+
+
 def wos_files(folder: Path) -> list[list[str]]:
-    """The rows of X.txt, YL1.txt and YL2.txt: unpacked, or from the zip, in the folder or beside it."""
+    """The rows of X.txt, YL1.txt and YL2.txt."""
     names = ["X.txt", "YL1.txt", "YL2.txt"]
-    places = [*folder.glob("**/WOS46985/X.txt"), *folder.glob("X.txt"), *folder.parent.glob("WOS46985/X.txt")]
-    if places:
-        contents = [places[0].with_name(name).read_bytes() for name in names]
-    else:
-        archives = [*sorted(folder.glob("*.zip")), *folder.parent.glob("WebOfScience.zip")]
-        with zipfile.ZipFile(archives[0] if archives else fetch(WOS, folder / "WebOfScience.zip")) as archive:
-            inside = {"/".join(member.split("/")[-2:]): member for member in archive.namelist()}
+    path = find_wos(folder) or download_wos(folder)
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            inside = {"/".join(name.split("/")[-2:]): name for name in archive.namelist()}
             contents = [archive.read(inside[f"WOS46985/{name}"]) for name in names]
-    # As bytes, which split at line ends only: an abstract may hold characters at which a str would split.
+    else:
+        contents = [path.with_name(name).read_bytes() for name in names]
+
+    # Bytes split at line ends only. A str would also split at characters inside some abstracts.
     return [[line.decode("utf-8-sig") for line in content.splitlines()] for content in contents]
 
 

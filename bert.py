@@ -30,7 +30,7 @@ class Config:
 
 def beside(x: Tensor, other: Tensor) -> Tensor:
     """Ids, lengths and row numbers are worked out on the CPU. This sends x to other's device."""
-    return x.to(other.device, non_blocking=True)
+    return x.to(other.device, non_blocking=not other.is_mps)
 
 
 class Packing:
@@ -226,12 +226,12 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 def read_safetensors(path: Path) -> dict[str, Tensor]:
     """The format: 8 bytes that give the header's size, a JSON header, then the tensors' bytes."""
-    dtypes = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I64": torch.int64}
+    dtypes = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F64": torch.float64}
     raw = memoryview(bytearray(path.read_bytes()))
     start = 8 + int.from_bytes(raw[:8], "little")
     tensors = {}
     for name, entry in json.loads(bytes(raw[8:start])).items():
-        if name != "__metadata__":
+        if entry.get("dtype") in dtypes and all(entry["shape"]):  # nothing else is a weight
             begin, end = entry["data_offsets"]
             flat = torch.frombuffer(raw[start + begin : start + end], dtype=dtypes[entry["dtype"]])
             tensors[name] = flat.view(entry["shape"])

@@ -39,8 +39,9 @@ def main(argv: list[str] | None = None) -> None:
     for seed in range(args.seeds):
         for name, flags in TABLES[args.table].items():
             options = parse([*shared, *flags.split(), "--seed", str(seed)])
+            options.encoder = parse([*shared, "--method", "hard_prompt"]).encoder
             if options.method == "ump_mg":  # only its pretrained variant takes the prompts' encoder
-                options.encoder = parse([*shared, "--method", "hpt"]).encoder if "pretrained" in name else None
+                options.encoder = options.encoder if "pretrained" in name else None
                 options.graph = options.graph or "top_down"
             if options.method == "hard_prompt" and options.encoder == "minilm":
                 note("Skipping hard_prompt: minilm has no MLM head")

@@ -33,6 +33,12 @@ def underscored(text: str) -> str:
     return text.replace("-", "_")
 
 
+def default_encoder(data: str, needs_mlm_head: bool) -> str:
+    if data == "shop":
+        return "tiny"
+    return "base" if needs_mlm_head or data in ("wos", "rcv1", "nyt") else "minilm"
+
+
 def add_shared(parser: argparse.ArgumentParser) -> None:
     """The flags that predict.py has too."""
     add = parser.add_argument_group("reading tables").add_argument
@@ -61,7 +67,7 @@ def parse(argv: list[str] | None = None) -> Namespace:
     add("--train-fraction", type=number, default=1.0, help="train on a random share of the training split")
     add(
         "--encoder",
-        help="base, minilm, tiny, a Hugging Face name or a folder (default: tiny for shop, else base; UMP-MG: its own)",
+        help="base, minilm, tiny, a Hugging Face name or a folder (default: minilm, or as suits a named corpus)",
     )
     add("--out", help="the run folder (default: a fresh runs/METHOD-DATA-N)")
     add("--resume", action="store_true", help="go on with the run in --out")
@@ -108,7 +114,7 @@ def parse(argv: list[str] | None = None) -> Namespace:
     if options.resume and not options.out:
         parser.error("--resume needs --out, the folder of the run to go on with")
     if options.method != "ump_mg":
-        options.encoder = options.encoder or ("tiny" if options.data == "shop" else "base")
+        options.encoder = options.encoder or default_encoder(options.data, options.method == "hard_prompt")
     options.path_separator = options.path_separator or ">"
     options.data_dir = str(Path(options.data_dir).expanduser().absolute())
     if options.data not in NAMES:
@@ -132,7 +138,7 @@ def fill_defaults(options: Namespace, config: Config | None, texts: int) -> None
         defaults["lr"] *= 4
     if "steps" in defaults:
         fewest, most = defaults.pop("epoch_range")
-        batches = math.ceil(texts / (options.batch_size or defaults["batch_size"]))
+        batches = math.ceil(texts / max(options.batch_size or 0, defaults["batch_size"]))
         defaults["epochs"] = min(max(round(defaults.pop("steps") / batches), fewest), most)
     limit = config.positions if config else math.inf
     for name, value in (defaults | {"max_length": min(512, limit)}).items():

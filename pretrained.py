@@ -9,46 +9,13 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from bert import Bert, Config, load_weights, read_weights
 from console import InputError
-
-SHORT_NAMES = {
-    "base": "google-bert/bert-base-uncased",
-    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-    "tiny": "google/bert_uncased_L-2_H-128_A-2",
-}
-CONFIG, WEIGHTS, TOKENIZER = (
-    ["config.json"],
-    ["model.safetensors", "pytorch_model.bin"],
-    ["tokenizer.json", "vocab.txt"],
-)
-
-
-def find(name: str, files: list[str]) -> Path:
-    """The first of `files` that the encoder has. One in the cache is used without asking the network."""
-    if name not in SHORT_NAMES and Path(name).is_dir():
-        for file in files:
-            if (Path(name) / file).is_file():
-                return Path(name) / file
-        raise InputError(f"the encoder folder {name} has no {' or '.join(files)}")
-
-    from huggingface_hub import hf_hub_download
-
-    repository = SHORT_NAMES.get(name, name)
-    for cached in (True, False):
-        for file in files:
-            try:
-                return Path(hf_hub_download(repository, file, local_files_only=cached))
-            except Exception as error:  # the hub's client raises many kinds, and they change between versions
-                cause = type(error).__name__
-    raise InputError(
-        f"could not get {' or '.join(files)} of the encoder {repository} ({cause}). Check the name and the network, "
-        "or give --encoder a folder with its files. --method ump_mg needs no encoder"
-    )
+from hub import SHORT_NAMES, find, find_if_any
 
 
 def read_config(path: Path) -> Config:
     c = json.loads(path.read_bytes())
     supported: dict[str, list[object]] = {
-        "model_type": ["bert", "roberta"],
+        "model_type": ["bert", "roberta", "xlm-roberta"],
         "hidden_act": ["gelu"],
         "position_embedding_type": ["absolute"],
         "tie_word_embeddings": [True],
@@ -56,8 +23,8 @@ def read_config(path: Path) -> Config:
     }
     for key, values in supported.items():
         if c.get(key, values[0]) not in values:
-            raise InputError(f"{path}: the encoder's {key} is {c[key]!r}. Only plain BERT and RoBERTa can be loaded")
-    skipped = c.get("pad_token_id", 1) + 1 if c.get("model_type") == "roberta" else 0
+            raise InputError(f"{path}: the encoder's {key} is {c[key]!r}. Only BERT, RoBERTa and XLM-R are read")
+    skipped = c.get("pad_token_id", 1) + 1 if "roberta" in c.get("model_type", "") else 0
     return Config(
         vocabulary=c["vocab_size"],
         width=c["hidden_size"],
@@ -70,12 +37,12 @@ def read_config(path: Path) -> Config:
     )
 
 
-def read_tokenizer(path: Path) -> Tokenizer:
+def read_tokenizer(name: str, path: Path) -> Tokenizer:
     if path.name == "tokenizer.json":
         tokenizer = Tokenizer.from_file(str(path))
     else:  # a bare vocabulary is cased if its settings say so or, without any, if it has capitals
-        settings = path.with_name("tokenizer_config.json")
-        stated = json.loads(settings.read_bytes()) if settings.exists() else {}
+        settings = None if name in SHORT_NAMES else find_if_any(name, "tokenizer_config.json")
+        stated = json.loads(settings.read_bytes()) if settings else {}
         uncased = not any(
             word.isascii() and word.isalpha() and not word.islower() for word in path.read_text("utf-8").split()
         )
@@ -91,9 +58,9 @@ def read_tokenizer(path: Path) -> Tokenizer:
 def load(name: str) -> tuple[Bert, Tokenizer]:
     """`name` is a short name, a name on the hub, or a folder."""
     try:
-        config = read_config(path := find(name, CONFIG))
-        tokenizer = read_tokenizer(path := find(name, TOKENIZER))
-        weights = read_weights(path := find(name, WEIGHTS))
+        config = read_config(path := find(name, "config.json"))
+        tokenizer = read_tokenizer(name, path := find(name, "tokenizer.json", "vocab.txt"))
+        weights = read_weights(path := find(name, "model.safetensors", "pytorch_model.bin"))
         config.mlm_head = any(key.startswith("cls.predictions.") for key in weights)
         bert = Bert(config)
         load_weights(bert, weights)

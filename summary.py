@@ -68,4 +68,4 @@ def suggest(folder: Path, options: Namespace) -> None:
     run = f'"{folder}"' if " " in str(folder) else folder
     note(f'\nNext:\n  {how.format("predict")} {run} "a text of your own"\n  {how.format("report")} {run}')
     if options.data == "shop":
-        note(f"  {how.format('train')} --data yours.csv --text Title --labels Cat1 Cat2 --encoder minilm")
+        note(f"  {how.format('train')} --data yours.csv --text Title --labels Cat1 Cat2")

@@ -1,6 +1,8 @@
 import json
 import random
 import string
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -143,9 +145,45 @@ def runs(flags, tmp_path_factory):
     return {method: train.train(parse(flags(method, folder / method))) for method in ("hpt", "ump_mg")}
 
 
+class Handler(BaseHTTPRequestHandler):
+    """Serves the server's `files`, after using up a path's `faults`: statuses, or "cut off"."""
+
+    def do_HEAD(self):
+        self.server.asked.append(self.path)
+        self.server.agents.append(self.headers["User-Agent"])
+        faults = self.server.faults.get(self.path)
+        fault = faults.pop(0) if faults else None
+        body = self.server.files.get(self.path, b"")
+        self.send_response(fault if isinstance(fault, int) else 200 if body else 404)
+        self.send_header("Content-Length", str(len(body) + (fault == "cut off")))
+        self.send_header("ETag", f'"{hash(body):x}"')  # these three are for the hub's client
+        self.send_header("X-Repo-Commit", "0" * 40)
+        if not body and not fault:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.faults, server.asked, server.agents = {}, {}, [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
 def from_hub(name):
     try:
-        pretrained.find(name, pretrained.CONFIG)
+        pretrained.find(name, "config.json")
     except InputError:
         pytest.skip(f"{name} is neither cached nor reachable")
     return pretrained.load(name)

@@ -1,14 +1,13 @@
 import hashlib
 import io
 import json
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from conftest import failure
 
 import benchmarks
+import download
 import train
 from console import InputError
 from options import parse
@@ -30,25 +29,29 @@ def wos_zip(rows=10):
     return buffer.getvalue()
 
 
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
 @pytest.fixture
-def server(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        body, missing, agents = wos_zip(), 0, []
-
-        def do_GET(self):
-            self.agents.append(self.headers["User-Agent"])
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(self.body) + self.missing))
-            self.end_headers()
-            self.wfile.write(self.body)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as http:
-        threading.Thread(target=http.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(benchmarks, "WOS", f"http://127.0.0.1:{http.server_port}/wos")
-        monkeypatch.setitem(benchmarks.SHA256, "WebOfScience.zip", hashlib.sha256(Handler.body).hexdigest())
-        yield Handler
-        http.shutdown()
+def server(loopback, monkeypatch):
+    """Both sources of WOS."""
+    archive, mirrored = zipfile.ZipFile(io.BytesIO(wos_zip())), io.BytesIO()
+    files = {name.split("/")[1]: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(mirrored, "w") as texts:
+        texts.writestr("X.txt", files["X.txt"])
+    loopback.files = {
+        "/wos": wos_zip(),
+        "/mirror/X.zip": mirrored.getvalue(),
+        "/mirror/YL1.txt": files["YL1.txt"],
+        "/mirror/YL2.txt": files["YL2.txt"],
+    }
+    checksums = {name: sha256(content) for name, content in files.items()}
+    monkeypatch.setattr(download, "SHA256", checksums | {"WebOfScience.zip": sha256(wos_zip())})
+    monkeypatch.setattr(download, "PAUSES", [0, 0, 0])
+    monkeypatch.setattr(benchmarks, "WOS", loopback.url + "/wos")
+    monkeypatch.setattr(benchmarks, "WOS_MIRROR", loopback.url + "/mirror/")
+    return loopback
 
 
 def test_the_published_split():
@@ -69,14 +72,39 @@ def test_wos_is_downloaded_once(server, tmp_path, capsys):
     assert "not comparable" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("missing, cause", [(5, "cut off"), (0, "checksum")])
-def test_a_bad_download_leaves_nothing_and_says_what_to_do(server, missing, cause, tmp_path):
-    server.body, server.missing = server.body[:-5], missing
+def test_a_download_is_tried_again(server, tmp_path):
+    server.faults["/wos"] = [503, "cut off"]
+    assert sum(map(len, load("wos", tmp_path).splits.values())) == 10
+    assert server.asked == ["/wos"] * 3
+
+
+def test_the_second_source_gives_the_same_corpus(server, tmp_path):
+    published = load("wos", tmp_path / "a")
+    server.faults["/wos"] = [403] * 3
+    assert load("wos", tmp_path / "b") == published
+    assert server.asked[-1] == "/mirror/X.zip"
+    server.files = {}
+    assert load("wos", tmp_path / "b") == published
+
+
+@pytest.mark.parametrize("file", ["X.txt", "YL1.txt", "YL2.txt"])
+def test_the_second_source_is_checked_too(file, server, tmp_path):
+    del server.files["/wos"]
+    download.SHA256[file] = sha256(b"other rows")
+    with pytest.raises(InputError, match="could not download"):
+        load("wos", tmp_path)
+    assert not list(tmp_path.rglob("X.txt"))
+
+
+@pytest.mark.parametrize("cause", ["cut off", "checksum"])
+def test_a_bad_download_leaves_nothing_and_says_what_to_do(server, cause, tmp_path):
+    server.files = {"/wos": wos_zip()[:-5]}
+    server.faults["/wos"] = ["cut off"] * 3 if cause == "cut off" else []
     message = failure(
         train.main, ["--data", "wos", "--data-dir", tmp_path, "--encoder", tmp_path, "--out", tmp_path / "run"]
     )
     assert all(part in message for part in (cause, benchmarks.WOS, str(tmp_path / "wos"), "python train.py"))
-    assert [path.name for path in tmp_path.rglob("*")] == ["wos"]
+    assert not list(tmp_path.iterdir())
 
 
 def test_unpacked_files_of_unequal_length(tmp_path):

@@ -29,7 +29,9 @@ def compare(ours, theirs, lengths, atol=1e-4):
             )
 
 
-@pytest.mark.parametrize("kind", ["BertForMaskedLM", "BertForPreTraining", "BertModel", "RobertaForMaskedLM"])
+@pytest.mark.parametrize(
+    "kind", ["BertForMaskedLM", "BertForPreTraining", "BertModel", "RobertaForMaskedLM", "XLMRobertaForMaskedLM"]
+)
 @pytest.mark.parametrize("lengths", [(3, 11, 7), (120, 4, 99)])
 def test_equals_transformers(kind, lengths, encoder, tmp_path):
     model = getattr(transformers, kind)
@@ -53,7 +55,7 @@ def test_equals_transformers(kind, lengths, encoder, tmp_path):
 @pytest.mark.parametrize("name", ["tiny", "minilm", "base"])
 def test_real_weights_and_tokens(name):
     ours, tokenizer = from_hub(name)
-    folder = pretrained.find(name, pretrained.CONFIG).parent
+    folder = pretrained.find(name, "config.json").parent
     reference = transformers.BertForMaskedLM if ours.config.mlm_head else transformers.BertModel
     compare(ours, reference.from_pretrained(folder), (5, 40, 17), atol=2e-4)
     theirs, long = (
@@ -98,8 +100,9 @@ def test_packed_attention_equals_the_padded_formula(lengths, causal, dtype, d):
 
 
 def test_safetensors_of_each_type(tmp_path):
-    tensors = {str(t): torch.randn(3, 5).to(t) for t in (torch.float32, torch.float16, torch.bfloat16, torch.int64)}
-    save_file(tensors, tmp_path / "x", metadata={"format": "pt"})
+    tensors = {str(t): torch.randn(3, 5).to(t) for t in (torch.float32, torch.float16, torch.bfloat16, torch.float64)}
+    unused = {"mask": torch.ones(3).bool(), "ids": torch.ones(3).int(), "empty": torch.ones(0, 4)}
+    save_file(tensors | unused, tmp_path / "x", metadata={"format": "pt"})
     torch.testing.assert_close(read_safetensors(tmp_path / "x"), tensors)
 
 
@@ -153,8 +156,8 @@ def test_another_architecture_is_named(change, named, tmp_path):
 
 def test_stored_padding_is_cleared_and_case_is_kept(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncat\nCat")
-    tokenizer = pretrained.read_tokenizer(tmp_path / "vocab.txt")
+    tokenizer = pretrained.read_tokenizer(str(tmp_path), tmp_path / "vocab.txt")
     tokenizer.enable_padding(length=9)
     tokenizer.enable_truncation(3)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    assert pretrained.read_tokenizer(tmp_path / "tokenizer.json").encode("cat Cat").ids == [2, 5, 6, 3]
+    assert pretrained.read_tokenizer(str(tmp_path), tmp_path / "tokenizer.json").encode("cat Cat").ids == [2, 5, 6, 3]

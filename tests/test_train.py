@@ -104,7 +104,7 @@ def test_default_folders_are_fresh_and_the_data_is_described(encoder, tmp_path, 
 
 
 def test_base_gets_the_papers_settings():
-    options = parse(["--data", "clinc150"])
+    options = parse(["--data", "wos"])
     fill_defaults(options, Config(30522, 768, 12, 12, 3072, 512), 100)
     chosen = [
         getattr(options, name)
