@@ -1,4 +1,6 @@
-"""Run one of the papers' tables over seeds: python experiments.py ablations --data clinc150 --encoder tiny
+"""Run one of the papers' tables over seeds.
+
+python experiments.py ablations --data clinc150 --encoder tiny
 
 Other flags go to train.py. A run that is done is skipped, and one that was stopped is resumed.
 """
@@ -7,57 +9,87 @@ import argparse
 import hashlib
 import sys
 from contextlib import redirect_stdout
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from checkpoint import FREE
-from console import command, note, positive
-from options import METHODS, parse
-from report import compare, markdown
-from train import train
+from support.cli import command, note
+from support.comparison import compare
+from support.flags import check_ranges, parse, underscored
+from support.markdown import markdown
+from support.run_folder import FREE, RunFolder
+from support.settings import Flags, NoMLMHead
+from train import METHODS, train
+from ump_mg import GRAPHS
 
-MAIN = {method: f"--method {method}" for method in METHODS}
-ABLATIONS = ["", "--no-constraint", "--no-injection", "--bce", "--no-mlm", "--connections random"]
-ABLATIONS += ["--connections depth_increasing", "--graph-layers 2", "--pooled-loss", "--one-way-edges"]
-GRAPHS = ["top_down", "both", "bottom_up", "undirected", "none"]
+# A table's rows: the method and its flags, as they would be typed.
+PRETRAINED = "ump_mg, pretrained"  # the one UMP-MG that takes --encoder
 TABLES = {
-    "main": MAIN,
-    "ablations": {f"hpt {flags}".strip(): f"--method hpt {flags}" for flags in ABLATIONS},
-    "variants": {f"ump_mg --graph {graph}": f"--method ump_mg --graph {graph}" for graph in GRAPHS}
-    | {"ump_mg, pretrained": "--method ump_mg"},
-    "low_resource": {name: f"{flags} --train-fraction 0.1" for name, flags in MAIN.items()},
+    "main": METHODS,
+    "ablations": [
+        "hpt",
+        "hpt --no-constraint",
+        "hpt --no-injection",
+        "hpt --bce",
+        "hpt --no-mlm",
+        "hpt --connections random",
+        "hpt --connections depth_increasing",
+        "hpt --graph-layers 2",
+        "hpt --pooled-loss",
+        "hpt --one-way-edges",
+    ],
+    "variants": [*(f"ump_mg --graph {graph}" for graph in GRAPHS), PRETRAINED],
+    "low_resource": [f"{method} --train-fraction 0.1" for method in METHODS],  # HPT §5.6
 }
+
+
+def flags_of(row: str, seed: int, shared: list[str]) -> Flags:
+    own = ["--method", *row.removesuffix(", pretrained").split(), "--seed", str(seed)]
+    flags = parse([*shared, *own], METHODS)
+
+    # One encoder serves all rows, so its default is one that the hard prompt can use.
+    encoder = parse([*shared, "--method", "hard_prompt"], METHODS).encoder
+    if flags.method != "ump_mg":
+        return replace(flags, encoder=encoder)
+    given = {"graph": "top_down", **flags.given}
+    return replace(flags, encoder=encoder if row == PRETRAINED else None, given=given)
+
+
+def folder_name(flags: Flags) -> str:
+    """Runs are named by their flags, so tables share the runs that they have in common."""
+    values = asdict(flags)
+    values |= values.pop("given")
+    kept = sorted(item for item in values.items() if item[0] not in FREE - {"data"} | {"seed"})
+    code = hashlib.sha256(repr(kept).encode()).hexdigest()[:8]
+    return f"{flags.method}-{Path(flags.data).stem}-{code}-seed{flags.seed}"
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("table", type=lambda text: text.replace("-", "_"), choices=TABLES)
-    parser.add_argument("--seeds", type=positive(int), default=3, help="how many (default: 3)")
-    parser.add_argument("--out", type=Path, default=Path("runs"), help="where the runs go (default: runs)")
+    add = parser.add_argument
+    add("table", type=underscored, choices=TABLES)
+    add("--seeds", type=int, default=3, help="how many (default: 3)")
+    add("--out", type=Path, default=Path("runs"), help="where the runs go (default: runs)")
     args, shared = parser.parse_known_args(argv)
-    folders, names = [], []
+    check_ranges(seeds=args.seeds)
+
+    folders = []
+    names = []
     for seed in range(args.seeds):
-        for name, flags in TABLES[args.table].items():
-            options = parse([*shared, *flags.split(), "--seed", str(seed)])
-            options.encoder = parse([*shared, "--method", "hard_prompt"]).encoder
-            if options.method == "ump_mg":  # only its pretrained variant takes the prompts' encoder
-                options.encoder = options.encoder if "pretrained" in name else None
-                options.graph = options.graph or "top_down"
-            if options.method == "hard_prompt" and options.encoder == "minilm":
-                note("Skipping hard_prompt: minilm has no MLM head")
+        for row in TABLES[args.table]:
+            flags = flags_of(row, seed, shared)
+            folder = args.out / folder_name(flags)
+            is_done = RunFolder(folder).is_finished()
+            note(f"{row}, seed {seed}: {folder}{' is done' if is_done else ''}")
+            try:
+                if not is_done:
+                    with redirect_stdout(sys.stderr):
+                        train(replace(flags, out=str(folder), resume=folder.exists()))
+            except NoMLMHead as reason:
+                note(f"Skipped: {reason}")
                 continue
-            # Runs are named by their flags, so tables share the runs that they have in common.
-            given = sorted(item for item in vars(options).items() if item[0] not in FREE - {"data"} | {"seed"})
-            code = hashlib.sha256(repr(given).encode()).hexdigest()[:8]
-            folder = args.out / f"{options.method}-{Path(options.data).stem}-{code}-seed{seed}"
-            done = (folder / "metrics.json").exists()
-            note(f"{name}, seed {seed}: {folder}{' is done' * done}")
-            if not done:
-                options.out, options.resume = str(folder), folder.exists()
-                with redirect_stdout(sys.stderr):
-                    train(options)
             folders.append(folder)
-            names.append(name)
+            names.append(row)
     print(markdown(compare(folders, names)))
 
 

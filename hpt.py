@@ -1,6 +1,8 @@
 """HPT: Hierarchy-aware Prompt Tuning (Wang et al., EMNLP 2022).
 
 BERT fills in one blank for each level of the label tree, with labels in place of words.
+"Ours" marks what we add to the paper, and "departure" what we do differently.
+
 B: texts   T: tokens of all texts   D: width   N: labels   L: levels   V: vocabulary
 """
 
@@ -8,76 +10,90 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from bert import Bert, Packing, beside
-from data import Batch, Specials
+from attention import Packing
+from bert import Bert
+from data import Batch, Specials, Tokens, beside, word_ids
 from gat import GAT
 from losses import bce, mask_words, mlm_loss, zmlce
 from taxonomy import Taxonomy
 
+TEMPLATE_STD = 0.02  # templates start random, at the scale at which BERT's own weights did
 
-@dataclass
-class Variant:
+
+@dataclass(frozen=True)
+class HPTConfig:
     """The defaults are the paper's model."""
 
-    graph_layers: int = 1  # K. At 1 a template hears only its level: parent-child edges matter from 2
+    graph_layers: int = 1  # K. At 1 a template hears only its level: the tree matters from 2
     graph_heads: int = 1
-    no_constraint: bool = False  # the ablations of §5.3 …
+
+    # The ablations of §5.3 and Appendix C.
+    no_constraint: bool = False
     no_injection: bool = False
     bce: bool = False
     no_mlm: bool = False
-    connections: str = "level"  # … and Appendix C: "random", "depth_increasing"
-    pooled_loss: bool = False  # the two ways in which the authors' code differs most
+    connections: str = "level"  # see `connections`
+
+    # The two ways in which the authors' code differs most from their paper.
+    pooled_loss: bool = False
     one_way_edges: bool = False
 
 
 # Eq. 1   [CLS] x [SEP] [V1] [PRED] … [VL] [PRED] [SEP]
 def level_prompt(depth: int, pred: int, sep: int) -> list[int]:
-    """The ids that follow the text's own [SEP]. [PRED] is `pred`, and template [Vm] is pred + m, from m = 1.
+    """The ids that follow the text's own [SEP].
 
-    So level_prompt(2, 50, 7) is [51, 50, 52, 50, 7].
+    [PRED] is `pred`, and template [Vm] is pred + m, from m = 1. So level_prompt(2, 50, 7) is
+    [51, 50, 52, 50, 7].
     """
-    return [token for m in range(1, depth + 1) for token in (pred + m, pred)] + [sep]
+    prompt = []
+    for m in range(1, depth + 1):
+        prompt += [pred + m, pred]
+    return prompt + [sep]
 
 
 def write_prompt(batch: Batch, prompt: list[int]) -> tuple[Tensor, Tensor]:
     """The batch's ids and lengths, with the prompt after each text."""
-    suffix = torch.tensor(prompt)
-    ids = torch.cat([part for text in batch.ids.split(batch.lengths.tolist()) for part in (text, suffix)])
-    return ids, batch.lengths + len(prompt)
+    prompt_ids = torch.tensor(prompt)
+    parts = []
+    for text in batch.ids.split(batch.lengths.tolist()):
+        parts += [text, prompt_ids]
+    return torch.cat(parts), batch.lengths + len(prompt)
 
 
 # Eq. 2   [x_1, …, x_n, t_1, e_P, …, t_L, e_P]
 def embed(bert: Bert, ids: Tensor, learned: Tensor) -> Tensor:
-    """Ids below V are BERT's words. V, V + 1, … are the rows of `learned`: [PRED], then the templates."""
-    ids, V = beside(ids, learned), bert.config.vocabulary
-    return torch.where(ids[:, None] < V, bert.embed(ids % V), F.embedding((ids - V).clamp(min=0), learned))
+    """Ids below V are BERT's words. V, V + 1, … are the rows of `learned`."""
+    V = bert.config.vocabulary
+    ids = beside(ids, learned)
+    is_word = ids < V  # [T]
+
+    # Look each id up in both tables (row 0 where it has none), and keep the right one.
+    as_word = bert.embed(ids.where(is_word, 0))  # [T, D]
+    as_learned = F.embedding((ids - V).where(~is_word, 0), learned)  # [T, D]
+    return torch.where(is_word[:, None], as_word, as_learned)
 
 
 # Eq. 3   the verbaliser: label y is a new word v_y, which scores s_y = v_y·h + b_y
 class LabelWords(nn.Module):
-    def __init__(self, labels: int, bert: Bert):
+    def __init__(self, labels: int, width: int):
         super().__init__()
-        self.mlm_head = bert.config.mlm_head
-        self.vectors = nn.Parameter(torch.zeros(labels, bert.config.width))
-        self.bias = nn.Parameter(torch.full((labels,), 0.0 if self.mlm_head else -8.0))
+        self.vectors = nn.Parameter(torch.zeros(labels, width))
+        self.bias = nn.Parameter(torch.zeros(labels))
 
     @torch.no_grad()
-    def start(self, bert: Bert, names: list[list[int]]) -> None:
-        """v_y starts as the mean embedding of its name's tokens; ours, without an MLM head: their mean state."""
-        for first in range(0, len(names), 256):
-            some = Batch.of(names[first : first + 256])
-            x = bert.embed(some.ids)
-            if not self.mlm_head:
-                x = F.normalize(bert.eval()(x, some.lengths))
-            self.vectors[first : first + 256] = Packing(some.lengths, x).pad(x).sum(dim=1) / some.lengths[:, None]
+    def start(self, bert: Bert, tokenizer: Tokenizer, tree: Taxonomy) -> None:
+        """v_y starts as the mean embedding of the tokens of y's name."""
+        for label, name in enumerate(tree.names):
+            ids = torch.tensor(word_ids(tokenizer, name))
+            self.vectors[label] = bert.embed(ids).mean(dim=0)
 
     def forward(self, h: Tensor) -> Tensor:
-        if self.mlm_head:
-            return F.linear(h, self.vectors).float() + self.bias
-        # Ours: an encoder without an MLM head was trained to compare states by their cosine.
-        return 20 * F.linear(F.normalize(h, dim=-1), F.normalize(self.vectors)).float() + self.bias
+        """From states, [rows, D], to scores, [rows, N]."""
+        return F.linear(h, self.vectors).float() + self.bias
 
 
 # §4.1.2   the label tree, plus one virtual node a level
@@ -95,72 +111,162 @@ def level_graph(tree_edges: Tensor, joined: Tensor) -> Tensor:
 
 
 def connections(tree: Taxonomy, kind: str) -> Tensor:
-    """Which labels each virtual node is joined to, [L, N]: its level's, or one of Appendix C's choices."""
-    m = torch.arange(tree.depth)[:, None]
-    if kind == "depth_increasing":
+    """Which labels each virtual node is joined to, [L, N]."""
+    L = tree.depth
+    m = torch.arange(L)[:, None]  # [L, 1], each virtual node's level
+    if kind == "depth_increasing":  # Appendix C: its level's, and all those above
         return tree.level <= m
-    if kind == "random" and tree.depth > 1:
-        other = (tree.level + torch.randint(1, tree.depth, (len(tree),))) % tree.depth
-        return tree.on_level | (other == m)
-    return tree.on_level
+    if kind == "random" and L > 1:  # Appendix C: each label is joined to one other node too
+        other_level = (tree.level + torch.randint(1, L, (len(tree),))) % L  # [N]
+        return tree.on_level | (other_level == m)
+    return tree.on_level  # §4.1.2: its level's
 
 
 class HPT(nn.Module):
-    adjacency: Tensor
-    on_level: Tensor
+    adjacency: Tensor  # [N + L, N + L]
+    on_level: Tensor  # [L, N], True where a label is on that level
 
-    def __init__(self, bert: Bert, tree: Taxonomy, specials: Specials, variant: Variant):
+    def __init__(
+        self,
+        bert: Bert,
+        tree: Taxonomy,
+        specials: Specials,
+        label_words: LabelWords,
+        config: HPTConfig,
+    ):
         super().__init__()
-        self.bert, self.tree, self.specials, self.variant = bert, tree, specials, variant
-        N, L, D, V = len(tree), tree.depth, bert.config.width, bert.config.vocabulary
+        self.bert = bert
+        self.tree = tree
+        self.specials = specials
+        self.label_words = label_words
+        self.config = config
+        N = len(tree)
+        L = tree.depth
+        D = bert.config.width
 
-        self.prompt = level_prompt(L, V, specials.sep)
-        if variant.no_constraint:  # only the last [PRED] stays, and answers for every level
-            self.prompt = [*range(V + 1, V + L + 1), V, specials.sep]
-        self.templates = nn.Parameter(0.02 * torch.randn(L, D))
-        self.pred = nn.Parameter(bert.words.weight[[specials.mask]].detach())  # [1, D]
-        self.label_words = LabelWords(N, bert)
+        # §4.1.1: the prompt. Its new tokens take the ids after BERT's last word.
+        self.pred_id = bert.config.vocabulary
+        self.prompt = level_prompt(L, self.pred_id, specials.sep)
+        self.templates = nn.Parameter(TEMPLATE_STD * torch.randn(L, D))
+        mask_embedding = bert.words.weight[specials.mask].detach()
+        self.pred = nn.Parameter(mask_embedding[None].clone())  # [1, D]: e_P starts as [MASK]
         self.register_buffer("on_level", tree.on_level)
 
-        self.gat = nn.ModuleList(GAT(D, variant.graph_heads) for _ in range(variant.graph_layers))
-        self.register_buffer("adjacency", level_graph(tree.top_down()[:N, :N], connections(tree, variant.connections)))
-        if variant.one_way_edges:  # the virtual nodes hear no label
+        # §4.1.2: the graph, which has no node for the tree's root.
+        self.gat = nn.ModuleList(GAT(D, config.graph_heads) for _ in range(config.graph_layers))
+        tree_edges = tree.top_down()[:N, :N]
+        joined = connections(tree, config.connections)
+        self.register_buffer("adjacency", level_graph(tree_edges, joined))
+
+        # The variants that change either.
+        if config.no_constraint:  # [V1] … [VL] [PRED] [SEP]: one blank answers for all levels
+            template_ids = [token for token in self.prompt if token > self.pred_id]
+            self.prompt = [*template_ids, self.pred_id, specials.sep]
+        if config.one_way_edges:  # the virtual nodes hear no label
             self.adjacency[N:, :N] = False
 
     # Eq. 5   t'_m = t_m + g_{t_m}
     def inject(self) -> tuple[Tensor, Tensor]:
-        """The templates, [L, D], after they have heard the labels, and the attention that they paid."""
+        """The templates after they have heard the labels, [L, D], and the GAT's last α."""
         g = torch.cat([self.label_words.vectors, self.templates])  # [N + L, D]
         for layer in self.gat[:-1]:
             g, _ = layer(g, self.adjacency)
-        g, alpha = self.gat[-1](g, self.adjacency, rows=slice(len(self.tree), None))  # only these are read
+
+        # Of the last layer, only the virtual nodes are read.
+        virtual_nodes = slice(len(self.tree), None)
+        g, alpha = self.gat[-1](g, self.adjacency, rows=virtual_nodes)  # [L, D]
         return self.templates + g, alpha
 
-    def forward(self, ids: Tensor, lengths: Tensor, masked: Tensor) -> tuple[Tensor, Tensor]:
-        """The labels' scores, [B, N], and the states of the `masked` rows."""
-        templates = self.templates if self.variant.no_injection else self.inject()[0]
-        x = embed(self.bert, ids, torch.cat([self.pred, templates]))  # [T, D]
-        slots = (ids == self.bert.config.vocabulary).nonzero()[:, 0]  # the rows of [PRED]
-        h = self.bert.transform(self.bert(x, lengths, torch.cat([slots, masked])))
-        scores = self.label_words(h[: len(slots)]).unflatten(0, (len(lengths), -1))  # [B, L, N]
-        # Eq. 3   slot m speaks for the labels of level m, and for no other
-        return (scores * self.on_level).sum(dim=1), h[len(slots) :]
+    def forward(self, ids: Tensor, lengths: Tensor, masked_rows: Tensor) -> tuple[Tensor, Tensor]:
+        """From prompted texts to the labels' scores, [B, N], and the masked rows' states."""
+        if self.config.no_injection:
+            templates: Tensor = self.templates
+        else:
+            templates, _ = self.inject()
+        x = embed(self.bert, ids, learned=torch.cat([self.pred, templates]))  # [T, D]
 
-    def maskable(self, ids: Tensor) -> Tensor:
-        return ~torch.isin(ids, torch.tensor([*self.specials.all, *self.prompt]))
+        # BERT's states where they are read: at the slots, which hold [PRED], and at masked words.
+        slot_rows = (ids == self.pred_id).nonzero()[:, 0]  # [B·L]
+        h = self.bert(x, lengths, rows=torch.cat([slot_rows, masked_rows]))
+        h = self.bert.transform(h)
+        h_slots, h_masked = h.split([len(slot_rows), len(masked_rows)])
+
+        # Eq. 3: slot m speaks for the labels of level m, and for no other.
+        scores = self.label_words(h_slots)  # [B·L, N]
+        scores = scores.unflatten(0, (len(lengths), -1))  # [B, L, N]; no_constraint: [B, 1, N]
+        scores = (scores * self.on_level).sum(dim=1)  # [B, N]
+        return scores, h_masked
 
     # Eq. 11   Σ_m ZMLCE_m + MLM
     def loss(self, batch: Batch) -> Tensor:
         words, lengths = write_prompt(batch, self.prompt)
-        mlm = self.bert.config.mlm_head and not self.variant.no_mlm
-        ids, masked = mask_words(words, self.maskable(words) & mlm, self.specials.mask, self.bert.config.vocabulary)
-        scores, h = self(ids, lengths, masked)
+        uses_mlm = self.bert.config.mlm_head and not self.config.no_mlm
+        maskable = self.is_text(words) & uses_mlm  # [T]
+        V = self.bert.config.vocabulary
+        ids, masked_rows = mask_words(words, maskable, self.specials.mask, V)
 
-        targets = beside(self.tree.multi_hot(batch.labels), scores)
-        groups = self.on_level.any(dim=0, keepdim=True) if self.variant.pooled_loss else self.on_level
-        loss = bce(scores, targets) if self.variant.bce else zmlce(scores, targets, groups)
-        return loss + mlm_loss(self.bert.word_scores(h), beside(words[masked], h)) if mlm else loss
+        scores, h_masked = self(ids, lengths, masked_rows)
+        targets = beside(self.tree.multi_hot(batch.labels), scores)  # [B, N]
+        loss = self.label_loss(scores, targets)
+        if uses_mlm:
+            hidden_words = beside(words[masked_rows], h_masked)
+            loss = loss + mlm_loss(self.bert.word_scores(h_masked), hidden_words)
+        return loss
+
+    def label_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if self.config.bce:  # §5.3's ablation
+            return bce(scores, targets)
+        if self.config.pooled_loss:  # the authors' code: one group of all labels
+            return zmlce(scores, targets, groups=self.on_level.any(dim=0, keepdim=True))
+        return zmlce(scores, targets, groups=self.on_level)  # Eq. 11: one ZMLCE a level
+
+    def is_text(self, ids: Tensor) -> Tensor:
+        """False at the prompt and at special tokens, which are never masked."""
+        not_text = torch.tensor([*self.specials.all, *self.prompt])
+        return ~torch.isin(ids, not_text)
 
     def predict(self, batch: Batch) -> Tensor:
-        """The scores s, [B, N]. The paper predicts every label with s > 0; `Taxonomy.decode` gives whole paths."""
-        return self(*write_prompt(batch, self.prompt), masked=torch.empty(0, dtype=torch.long))[0]
+        """The scores s, [B, N].
+
+        The paper predicts every label with s > 0. `Taxonomy.decode` makes whole paths of them.
+        """
+        ids, lengths = write_prompt(batch, self.prompt)
+        no_rows = torch.empty(0, dtype=torch.long)
+        scores, _ = self(ids, lengths, masked_rows=no_rows)
+        return scores
+
+
+class CosineLabelWords(LabelWords):
+    """Ours, in place of Eq. 3 for an encoder without an MLM head, such as MiniLM.
+
+    Such an encoder was not trained to match a state with a word's embedding, but to compare two
+    states by their cosine. So s_y = SCALE · cos(v_y, h) + b_y, and v_y starts as a state.
+    """
+
+    SCALE = 20  # what sentence encoders multiply their cosines by in training
+    START_BIAS = -8.0  # so that a label starts above 0 only where its cosine is over 0.4
+    NAME_TOKENS = 32  # the most that are read of a name
+    NAMES_AT_ONCE = 256  # bounds the memory of encoding a large tree
+
+    def __init__(self, labels: int, width: int):
+        super().__init__(labels, width)
+        nn.init.constant_(self.bias, self.START_BIAS)
+
+    @torch.no_grad()
+    def start(self, bert: Bert, tokenizer: Tokenizer, tree: Taxonomy) -> None:
+        """v_y starts as the mean state of a phrase: the name of y's parent, and then y's own."""
+        names = [*tree.names, ""]  # the root has none
+        parents = tree.parent.tolist()
+        phrases = [f"{names[parent]} {names[label]}" for label, parent in enumerate(parents)]
+        tokens = Tokens(tokenizer, phrases, self.NAME_TOKENS)
+
+        bert.eval()
+        for labels in torch.arange(len(tree)).split(self.NAMES_AT_ONCE):
+            batch = tokens.batch(labels.tolist())
+            h = F.normalize(bert(bert.embed(batch.ids), batch.lengths))  # [T, D]
+            sums = Packing(batch.lengths, like=h).pad(h).sum(dim=1)  # [B, D]
+            self.vectors[labels] = sums / batch.lengths[:, None]
+
+    def forward(self, h: Tensor) -> Tensor:
+        cosines = F.linear(F.normalize(h), F.normalize(self.vectors))  # [rows, N]
+        return self.SCALE * cosines.float() + self.bias

@@ -11,45 +11,64 @@ from torch import Tensor
 # HPT Eq. 6   -Σ_i y_i log σ(s_i) + (1 - y_i) log(1 - σ(s_i))
 def bce(scores: Tensor, targets: Tensor) -> Tensor:
     """One yes-or-no question a label. scores and the boolean targets are [B, N]."""
-    return F.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum") / len(scores)
+    total = F.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum")
+    return total / len(scores)
 
 
-# HPT Eq. 7    log(1 + Σ_{i ≠ t} e^(s_i - s_t))                    cross-entropy, for one target t
+# HPT Eq. 7    log(1 + Σ_{i ≠ t} e^(s_i - s_t))                       cross-entropy, for target t
 #     Eq. 8    log(1 + Σ_{negative i} Σ_{positive j} e^(s_i - s_j))   for several targets
 #     Eq. 9    adds an anchor label of score 0 to both sums, which then factor into
 #     Eq. 10   log(1 + Σ_{negative i} e^(s_i)) + log(1 + Σ_{positive j} e^(-s_j))
 def zmlce(scores: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
-    """Zero-bounded multi-label cross-entropy: Eq. 10 in each group, summed over groups, averaged over texts.
+    """Zero-bounded multi-label cross-entropy: Eq. 10, summed over groups, averaged over texts.
 
     scores and the boolean targets are [B, N]. groups is [G, N], True for a group's labels: in HPT,
     a level's. The loss is finite at scores of ±1,000, and for a group with no positive label.
     """
 
     def log_one_plus_sum_exp(s: Tensor, members: Tensor) -> Tensor:
-        s = torch.where(members[:, None] & groups, s[:, None], -torch.inf)  # [B, G, N]
-        return F.pad(s, (1, 0)).logsumexp(dim=-1)  # the anchor: e^0 is the 1
+        in_sum = members[:, None] & groups  # [B, G, N]
+        s = torch.where(in_sum, s[:, None], -torch.inf)  # e^-∞ adds nothing
+        s = F.pad(s, (1, 0))  # [B, G, 1 + N]: the anchor, whose e^0 is the 1
+        return s.logsumexp(dim=-1)  # [B, G]
 
-    return (log_one_plus_sum_exp(scores, ~targets) + log_one_plus_sum_exp(-scores, targets)).sum(dim=1).mean()
+    negatives = log_one_plus_sum_exp(scores, ~targets)
+    positives = log_one_plus_sum_exp(-scores, targets)
+    return (negatives + positives).sum(dim=1).mean()
 
 
-def mask_words(ids: Tensor, maskable: Tensor, mask_id: int, vocabulary: int) -> tuple[Tensor, Tensor]:
-    """BERT's masking: choose 15% of the maskable tokens; 80% of them become [MASK], 10% a random word.
+# BERT's masking: 15% of the words are chosen. Of those, 10% stay as they are.
+CHOSEN = 0.15
+BECOME_MASK = 0.8
+BECOME_RANDOM = 0.1
 
-    Returns the changed copy of ids, and the rows that were chosen.
-    """
-    chosen = maskable & (torch.rand(len(ids)) < 0.15)
+
+def mask_words(
+    ids: Tensor, maskable: Tensor, mask_id: int, vocabulary: int
+) -> tuple[Tensor, Tensor]:
+    """A copy of ids with some of the `maskable` ones hidden, and the rows that were chosen."""
+    chosen = maskable & (torch.rand(len(ids)) < CHOSEN)
     fate = torch.rand(len(ids))
-    ids = torch.where(chosen & (fate < 0.8), mask_id, ids)
-    ids = torch.where(chosen & (fate > 0.9), torch.randint_like(ids, vocabulary), ids)
+    random_words = torch.randint_like(ids, vocabulary)
+
+    ids = torch.where(chosen & (fate < BECOME_MASK), mask_id, ids)
+    ids = torch.where(chosen & (fate > 1 - BECOME_RANDOM), random_words, ids)
     return ids, chosen.nonzero()[:, 0]
 
 
+# HPT Eq. 11's second term
 def mlm_loss(word_scores: Tensor, words: Tensor) -> Tensor:
     """Mean cross-entropy of the masked words, from [masked, V] scores; 0 if none was masked."""
-    return -word_scores.log_softmax(dim=1).gather(1, words[:, None]).float().sum() / max(len(words), 1)
+    log_probabilities = word_scores.log_softmax(dim=1)
+    of_the_words = log_probabilities.gather(1, words[:, None])  # [masked, 1]
+    return -of_the_words.float().sum() / max(len(words), 1)
 
 
 # UMP-MG Eq. 9   P(Y | H) = Π_t P(y_t | H, h_t^SA)
 def sequence_loss(scores: Tensor, labels: Tensor, texts: int, smoothing: float = 0.0) -> Tensor:
-    """-log P(Y | H) a text, from the scores, [steps, N + 1], and the labels of all texts' steps."""
-    return F.cross_entropy(scores, labels, reduction="sum", label_smoothing=smoothing) / texts
+    """-log P(Y | H) a text, from the scores, [steps, N + 1], and labels of all texts' steps.
+
+    Ours: `smoothing` spreads that share of each step's target evenly over all labels.
+    """
+    total = F.cross_entropy(scores, labels, reduction="sum", label_smoothing=smoothing)
+    return total / texts

@@ -1,38 +1,43 @@
-"""Label new texts: python predict.py RUN "a text", or python predict.py RUN --input new.csv --output labelled.csv"""
+"""Label new texts.
+
+python predict.py RUN "a text"
+python predict.py RUN --input new.csv --output labelled.csv
+"""
 
 import argparse
 import gc
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
 from tqdm import tqdm
 
-import checkpoint
-from console import InputError, command, note, positive, some
-from corpora import LABEL_COLUMNS, TEXT_COLUMNS, in_field_format, merge_spellings, read_examples, read_taxonomy
-from data import Tokens, folded
-from hardware import Hardware, keep_few_kernels
-from labeller import Labeller
-from metrics import Tally
-from options import add_shared
-from output import csv_writer, destination, json_writer
-from summary import print_scores
-from tables import SUFFIXES, Row, Table, checked_text, read_lines
-from taxonomy import Taxonomy
+from data import Tokens
+from method import room_for_text
+from support import new_texts, output, speedups
+from support.answers import Answer, answers
+from support.calibrated import CalibratedModel
+from support.cli import InputError, command
+from support.flags import add_shared_flags, check_ranges
+from support.hardware import Hardware
+from support.metrics import Scores
+from support.progress import print_scores
+from support.run_folder import RunFolder
+from support.scoring import score_examples
+from support.settings import Settings
 from train import build_model
 
 
 class Classifier:
     """A run folder, ready to label: Classifier.load(folder).predict(["a text"])."""
 
-    def __init__(self, labeller: Labeller, tokenizer: Tokenizer, options: Namespace):
-        self.labeller, self.tokenizer, self.options = labeller, tokenizer, options
-        self.limit = options.max_length - len(labeller.model.prompt)
+    def __init__(self, calibrated: CalibratedModel, tokenizer: Tokenizer, settings: Settings):
+        self.calibrated = calibrated
+        self.tokenizer = tokenizer
+        self.settings = settings
 
     @classmethod
     def load(
@@ -43,50 +48,45 @@ class Classifier:
         beam: int | None = None,
         unconstrained: bool | None = None,
     ) -> "Classifier":
-        folder = Path(folder)
-        options = Namespace(**checkpoint.read_settings(folder))
-        search = {
-            name: value for name, value in (("beam", beam), ("unconstrained", unconstrained)) if value is not None
-        }
-        if search and options.method != "ump_mg":
-            raise InputError(f"--beam and --unconstrained are for UMP-MG, and {folder} holds {options.method}")
-        check_range(beam)
-        vars(options).update(search)
-        keep_few_kernels()
-        hardware, state = Hardware(device, precision), checkpoint.read(folder / "model.pt")
-        saved = checkpoint.read(folder / "taxonomy.json")
-        try:
-            tree = Taxonomy(map(tuple, saved["paths"]), map(tuple, saved["stops"]), saved["several"], saved["empty"])
-            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            labeller = Labeller(build_model(options, tree, tokenizer), tree, hardware)
-            labeller.load_state_dict(state)
-        except Exception as error:  # tokenizers raises a bare Exception
-            cause = " ".join(str(error).split())[:200]
-            raise InputError(
-                f"a file in {folder} is missing, damaged or from another run ({cause}). Copy it again"
-            ) from None
-        hardware.prepare(labeller.eval())
-        return cls(labeller, tokenizer, options)
+        speedups.keep_few_kernels()
+        hardware = Hardware(device, precision)
+        run = RunFolder(folder)
+        settings = with_search(run.settings(), beam, unconstrained)
+        tree = run.tree()
+        tokenizer = run.tokenizer()
 
-    def predict(self, texts: Iterable[str], top_k: int | None = None, min_confidence: float = 0.0) -> list[Row]:
-        """For each text, {"text": …, "paths": [[…], …], "scores": […]}. An empty text gets no path."""
+        with run.blaming("settings.json"):
+            model = build_model(settings, tree, tokenizer)
+        calibrated = CalibratedModel(model, tree, hardware).eval()
+        run.load_best(calibrated)
+        speedups.prepare(calibrated, hardware)
+        return cls(calibrated, tokenizer, settings)
+
+    def tokenise(self, texts: list[str]) -> Tokens:
+        limit = room_for_text(self.calibrated.model, self.settings.max_length)
+        return Tokens(self.tokenizer, texts, limit)
+
+    def predict(
+        self, texts: Iterable[str], top_k: int | None = None, min_confidence: float = 0.0
+    ) -> list[Answer]:
+        """For each text, {"text": …, "paths": [[…], …], "scores": […]}. An empty one has none."""
         return list(self.stream(texts, top_k, min_confidence))
 
     def stream(
-        self, texts: Iterable[str], top_k: int | None = None, min_confidence: float = 0.0, chunk: int = 4096
-    ) -> Iterator[Row]:
+        self,
+        texts: Iterable[str],
+        top_k: int | None = None,
+        min_confidence: float = 0.0,
+        chunk: int = new_texts.CHUNK,
+    ) -> Iterator[Answer]:
         """As `predict`, holding only a chunk of the texts in memory."""
-        check_range(top_k, min_confidence)
-        for held in chunks([texts] if isinstance(texts, str) else texts, chunk):
-            tokens = Tokens(self.tokenizer, [text for text in held if text.strip()], self.limit)
-            answers = iter(self.labeller.answers(tokens, top_k, min_confidence))
+        check_ranges(top_k=top_k, min_confidence=min_confidence)
+        for held in new_texts.chunks(texts, chunk):
+            tokens = self.tokenise([text for text in held if text.strip()])
+            found = iter(answers(self.calibrated, tokens, top_k, min_confidence))
             for text in held:
-                yield {"text": text} | (next(answers) if text.strip() else {"paths": [], "scores": []})
-
-    def table(self, path: Path, encoding: str, text: list[str] | None, labels: list[list[str]] | None = None) -> Table:
-        """Without flags, the text's columns are those of training, or else the usual ones."""
-        wanted = {"--text": [text] if text else [self.options.text or ["text"], *TEXT_COLUMNS]}
-        return Table(path, encoding, wanted | ({"--labels": labels} if labels else {}))
+                answer = next(found) if text.strip() else {"paths": [], "scores": []}
+                yield {"text": text, **answer}
 
     def score(
         self,
@@ -96,76 +96,37 @@ class Classifier:
         path_separator: str | None = None,
         encoding: str = "utf-8",
         min_confidence: float = 0.0,
-    ) -> dict[str, Any]:
-        """The metrics of `predict` on a labelled file."""
-        check_range(None, min_confidence)
-        text, labels = ([names] if isinstance(names, str) else names for names in (text, labels))
-        label_columns = [labels] if labels else [self.options.labels or ["labels"], *LABEL_COLUMNS]
-        table, tree, taxonomy = self.table(Path(path), encoding, text, label_columns), self.labeller.tree, {}
-        if self.options.given_taxonomy or in_field_format(table):
-            taxonomy = read_taxonomy(table.path.parent, encoding)
-        if self.options.given_taxonomy and not taxonomy:  # the names are known without the file
-            taxonomy = {folded(path[-1]): path for path in tree.paths}
-        examples = read_examples(table, path_separator or self.options.path_separator, taxonomy)
-        examples = merge_spellings({"all": examples}, tree.paths)["all"]
-        both = Taxonomy([*tree.paths, *{path for example in examples for path in example.paths}])
-        if unknown := [" > ".join(path) for path in both.paths if path not in tree.index]:
-            note(f"The model does not know {len(unknown)} of the file's labels, which count as missed: {some(unknown)}")
-        tally, columns = Tally(both), [both.index[path] for path in tree.paths]
-        for first in tqdm(range(0, len(examples), 4096), unit=" chunks", leave=False, disable=None):
-            held = examples[first : first + 4096]
-            for rows, output in self.labeller.outputs(Tokens(self.tokenizer, [e.text for e in held], self.limit)):
-                gold = both.multi_hot([both.labels(held[row].paths) for row in rows])
-                predicted, (chosen, probabilities) = gold.new_zeros(gold.shape), self.labeller.decide(output)
-                predicted[:, columns] = chosen & (probabilities >= min_confidence)
-                tally.add(gold, predicted)
-        return tally.scores()
+    ) -> Scores:
+        """The metrics of `predict` on a labelled file. It is read as the training data was."""
+        check_ranges(min_confidence=min_confidence)
+        examples = new_texts.read_labelled(
+            Path(path), self.settings, self.calibrated.tree, text, labels, path_separator, encoding
+        )
+        return score_examples(self.calibrated, self.tokenise, examples, min_confidence)
 
 
-def check_range(count: int | None, min_confidence: float = 0.0) -> None:
-    if not 0 <= min_confidence <= 1 or (count is not None and count < 1):
-        raise InputError("--min-confidence lies between 0 and 1, and --top-k and --beam are at least 1")
+def with_search(settings: Settings, beam: int | None, unconstrained: bool | None) -> Settings:
+    """UMP-MG's search may be changed after training."""
+    check_ranges(beam=beam)
+    if settings.method != "ump_mg" and (beam, unconstrained) != (None, None):
+        raise InputError(f"--beam and --unconstrained are for UMP-MG, and not {settings.method}")
+
+    config = settings.ump_mg
+    if beam is not None:
+        config = replace(config, beam=beam)
+    if unconstrained is not None:
+        config = replace(config, unconstrained=unconstrained)
+    return replace(settings, ump_mg=config)
 
 
-def chunks(texts: Iterable[str], most: int) -> Iterator[list[str]]:
-    held, size = [], 0
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise InputError(f"text {number} is {text!r}, and not a string")
-        held.append(checked_text(text, f"text {number}"))
-        size += len(text)
-        if len(held) == most or size > 2**23:
-            yield held
-            held, size = [], 0
-    yield held
-
-
-def read_input(args: Namespace, classifier: Classifier) -> tuple[list[str], int | None, Iterator[tuple[str, Row]]]:
-    """The input's columns, its number of rows if that is known, and each row with its text."""
-    plain = args.input and args.input.suffix.lower() == ".txt" and not (args.text or args.score)
-    if args.input and (not plain or "\t" in next(read_lines(args.input, args.encoding), "")):
-        table = classifier.table(args.input, args.encoding, args.text)
-        total = sum(1 for row in table if table.text(*row) is not None)  # a broken row shows now, and not in an hour
-        return table.header, total, ((table.text(number, row), row) for number, row in table)
-    if args.texts:
-        if args.texts[0].lower().endswith(SUFFIXES):
-            note(f"Labelling the words {args.texts[0]!r}. To read a file, use --input")
-        return ["text"], len(args.texts), ((text, {"text": text}) for text in args.texts)
-    if sys.stdin.isatty() and not args.input:
-        note("Type one text a line.")
-    lines = read_lines(args.input or sys.stdin.buffer, args.encoding)
-    return ["text"], None, ((text, {"text": text}) for text in (line.rstrip("\r\n") for line in lines))
-
-
-@command()
-def main(argv: list[str] | None = None) -> None:
+def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("run", help="a folder that train.py wrote")
-    add("texts", nargs="*", help="without texts or --input, standard input is read, one text a line")
+    add("texts", nargs="*", help="without texts or --input, standard input is read, a text a line")
     add("--input", type=Path, help="a table, or a .txt file with one text a line")
-    add("--output", type=Path, help="a new .jsonl or .csv file (default: JSON Lines on standard output)")
-    add("--top-k", type=positive(int), metavar="K", help="give K paths: the predicted ones, then alternatives")
+    add("--output", type=Path, help="a new .jsonl or .csv file (default: standard output)")
+    add("--top-k", type=int, metavar="K", help="give K paths: the predicted, then alternatives")
     add(
         "--min-confidence",
         type=float,
@@ -174,34 +135,61 @@ def main(argv: list[str] | None = None) -> None:
         help="stop a path at its deepest label of probability P or more",
     )
     add("--score", action="store_true", help="print the metrics on --input, which has labels")
-    add_shared(parser)
-    args = parser.parse_intermixed_args(argv)
-    if (args.texts and args.input) or ((args.score or args.text) and not args.input):
-        parser.error("give texts or --input, not both; --score and --text need --input")
+    add_shared_flags(parser)
 
-    classifier = Classifier.load(args.run, args.device, args.precision, args.beam, args.unconstrained)
-    gc.freeze()  # or the collector would walk through all of PyTorch's objects every few thousand rows
+    args = parser.parse_intermixed_args(argv)
+    if args.texts and args.input:
+        parser.error("give texts or --input, not both")
+    if (args.score or args.text) and not args.input:
+        parser.error("--score and --text need --input")
+    return args
+
+
+def label(classifier: Classifier, args: argparse.Namespace) -> None:
+    """Write one row for each row of the input, in order."""
+    with output.destination(args.output) as file:
+        if args.input:
+            is_table = bool(args.text or args.score)
+            given = new_texts.from_file(
+                args.input, classifier.settings, args.text, args.encoding, is_table
+            )
+        elif args.texts:
+            given = new_texts.from_arguments(args.texts)
+        else:
+            given = new_texts.from_standard_input(args.encoding)
+        write = output.writer(file, args.output, given.header, classifier.calibrated.tree.depth)
+
+        is_typed = not (args.texts or args.input) and sys.stdin.isatty()
+        for_model, for_output = tee(given.rows)
+        texts = (text for text, _ in for_model)
+        chunk = 1 if is_typed else new_texts.CHUNK
+        found = classifier.stream(texts, args.top_k, args.min_confidence, chunk)
+        hidden = is_typed or file.isatty() or None  # None: unless there is a terminal
+        bar = tqdm(found, total=given.total, unit=" texts", delay=1, disable=hidden)
+        for answer, (_, row) in zip(bar, for_output, strict=True):
+            write(row, answer)
+
+
+@command()
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    classifier = Classifier.load(
+        args.run, args.device, args.precision, args.beam, args.unconstrained
+    )
+    gc.freeze()  # or the collector would walk through all of PyTorch's objects again and again
+
     if args.score:
         scores = classifier.score(
-            args.input, args.text, args.labels, args.path_separator, args.encoding, args.min_confidence
+            args.input,
+            args.text,
+            args.labels,
+            args.path_separator,
+            args.encoding,
+            args.min_confidence,
         )
         print_scores({args.input.name: scores})
-        if not args.output:
-            return
-    with destination(args.output) as file:
-        header, total, rows = read_input(args, classifier)
-        as_csv = args.output and args.output.suffix.lower() == ".csv"
-        write = csv_writer(file, header, classifier.labeller.tree.depth) if as_csv else json_writer(file, header)
-        typed = not (args.texts or args.input) and sys.stdin.isatty()
-        for_model, for_output = tee(rows)
-        answers = classifier.stream(
-            (text for text, _ in for_model), args.top_k, args.min_confidence, 1 if typed else 4096
-        )
-        quiet = typed or (file.isatty() or None)
-        for answer, (_, row) in zip(
-            tqdm(answers, total=total, unit=" texts", delay=1, disable=quiet), for_output, strict=True
-        ):
-            write(row, answer)
+    if args.output or not args.score:
+        label(classifier, args)
 
 
 if __name__ == "__main__":

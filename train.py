@@ -1,174 +1,233 @@
-"""Train a classifier: python train.py --method hpt --data wos"""
+"""Train a classifier: python train.py --method hpt --data wos
 
-import json
-import random
-import re
-from argparse import Namespace
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+From top to bottom: the choice of method, one step, one epoch, which epoch to keep, the whole run.
+"""
+
+import time
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-import benchmarks
-import checkpoint
 import pretrained
-import summary
 from baselines import Flat, HardPrompt, SoftPrompt
-from bert import Bert, Config
-from console import InputError, command, note
-from corpora import Corpus, label_words
-from data import Example, Specials, Splits, SplitTokens, Tokens, digest, learn_tokenizer
-from hardware import Hardware
-from hpt import HPT, Variant
-from labeller import Labeller
-from loop import Trainer, best_epoch
-from options import OWN_FLAGS, fill_defaults, parse
-from taxonomy import Taxonomy, with_ancestors
-from ump_mg import UMPMG, Encoder, Sizes
+from bert import Bert
+from data import Specials, SplitTokens, Tokens, learn_tokenizer
+from hpt import HPT, CosineLabelWords, LabelWords
+from method import Method
+from support import progress, run_folder, scoring, speedups
+from support.calibrated import CalibratedModel
+from support.cli import command
+from support.dataset import load_dataset
+from support.flags import parse
+from support.hardware import Hardware, finite
+from support.run_folder import History, RunFolder
+from support.settings import Flags, Settings, resolve
+from taxonomy import Taxonomy
+from ump_mg import UMPMG, Encoder
+
+METHODS = ["hpt", "ump_mg", "flat", "hard_prompt", "soft_prompt"]
 
 
-def build_model(options: Namespace, tree: Taxonomy, tokenizer: Tokenizer, bert: Bert | None = None) -> Any:
-    """The method's model, around `bert` or, for weights that are about to be loaded, around a blank one."""
-    # A run folder from before a setting existed has that setting's default.
-    own = {name: getattr(options, name, usual) for name, usual in OWN_FLAGS.get(options.method, {}).items()}
-    if bert is None and options.config:
-        bert = Bert(Config(**options.config))
-    if options.method == "ump_mg":
-        encoder = bert or Encoder(tokenizer.get_vocab_size(), options.max_length, Sizes(**own))
-        return UMPMG(encoder, tree, Sizes(**own), max_steps=options.most_labels + tree.depth + 1)
+def build_model(
+    settings: Settings, tree: Taxonomy, tokenizer: Tokenizer, bert: Bert | None = None
+) -> Method:
+    """A new model around the pretrained `bert`; or, without it, one to load a saved run into."""
+    is_new = bert is not None
+    if bert is None and settings.bert:
+        bert = Bert(settings.bert)
+
+    if settings.method == "ump_mg":
+        encoder = bert or Encoder(tokenizer.get_vocab_size(), settings.max_length, settings.ump_mg)
+        return UMPMG(encoder, tree, settings.ump_mg, settings.most_labels)
+
     assert bert is not None
-    specials = Specials.of(tokenizer)
-    if options.method == "flat":
+    if settings.method == "flat":
         return Flat(bert, tree)
-    if options.method == "hard_prompt":
-        return HardPrompt(bert, tree, specials, tokenizer.encode("The text is about", add_special_tokens=False).ids)
-    if options.method == "soft_prompt":
-        return SoftPrompt(bert, tree, specials)
-    return HPT(bert, tree, specials, Variant(**own))
+    if settings.method == "hard_prompt":
+        return HardPrompt(bert, tree, tokenizer)
+
+    # The other two learn a word for each label, starting from its name.
+    kind = LabelWords if bert.config.mlm_head else CosineLabelWords
+    label_words = kind(len(tree), bert.config.width)
+    if is_new:
+        label_words.start(bert, tokenizer, tree)
+    if settings.method == "soft_prompt":
+        return SoftPrompt(bert, tree, Specials.of(tokenizer), label_words)
+    return HPT(bert, tree, Specials.of(tokenizer), label_words, settings.hpt)
 
 
-def start_from_names(model: Any, tree: Taxonomy, words: list[str], tokenizer: Tokenizer) -> None:
-    """Tell a new prompt model what its labels are called."""
-
-    def ids(name: str) -> list[int]:  # RoBERTa spells a word inside a sentence with its space
-        return tokenizer.encode(" " + name, add_special_tokens=False).ids or [Specials.of(tokenizer).mask]
-
-    if isinstance(model, HardPrompt):
-        model.head_words[:] = torch.tensor([ids((re.findall(r"\w[\w']*", name) or [name])[-1])[0] for name in words])
-        note(f"Hard prompt: {len(words)} labels share {len(model.head_words.unique())} head words")
-    elif hasattr(model, "label_words") and model.bert.config.mlm_head:
-        model.label_words.start(model.bert, [ids(name) for name in words])
-    elif hasattr(model, "label_words"):
-        note("This encoder has no MLM head: training without that loss, with label words from the encoded names.")
-        above = [*words, ""]
-        phrases = [f"{above[parent]} {name}" for parent, name in zip(tree.parent.tolist(), words, strict=True)]
-        model.label_words.start(model.bert, [text.tolist() for text in Tokens(tokenizer, phrases, 32).texts])
+WARM_UP = 0.1  # the share of a run in which a decaying rate first rises
 
 
-def grow_tree(corpus: Corpus) -> Taxonomy:
-    """The tree covers every split's labels. What a prediction may look like comes from training alone."""
-    everywhere = {path for examples in corpus.splits.values() for example in examples for path in example.paths}
-    answers = {example.paths for example in corpus.splits["train"]}
-    if not any(answers):
-        raise InputError("no training text has a label")
-    stops = {path for paths in answers for path in paths}
-    return Taxonomy([*corpus.listed, *everywhere], stops, several=max(map(len, answers)) > 1, empty=() in answers)
+def rate_share(schedule: str, done: float) -> float:
+    """The share of the full learning rate, when that share of the run is done."""
+    if schedule == "constant":  # HPT §5.1
+        return 1.0
+    rising = done / WARM_UP
+    falling = (1 - done) / (1 - WARM_UP)
+    return min(rising, falling)
 
 
-def tokenise(examples: list[Example], tokenizer: Tokenizer, limit: int, tree: Taxonomy) -> Tokens:
-    labels = {paths: tree.labels(paths) for paths in {example.paths for example in examples}}
-    return Tokens(tokenizer, [example.text for example in examples], limit, [labels[e.paths] for e in examples])
+SEEDS_A_RUN = 100_003  # more than any run has epochs, so that no two runs share a seed
 
 
-def read_data(options: Namespace) -> tuple[Splits, Taxonomy, str]:
-    corpus = benchmarks.load(options)
-    splits, data_digest = corpus.splits, digest(corpus.splits)
-    options.given_taxonomy = bool(corpus.listed) and options.data not in benchmarks.PUBLIC
-    if options.train_fraction < 1:  # HPT §5.6. The tree stays whole
-        corpus.listed.extend({path for example in splits["train"] for path in example.paths})
-        size = max(1, round(options.train_fraction * len(splits["train"])))
-        splits["train"] = random.Random(options.seed).sample(splits["train"], size)
-    return splits, grow_tree(corpus), data_digest
+class Trainer:
+    def __init__(self, model: Method, bert: Bert | None, settings: Settings, hardware: Hardware):
+        self.model = model
+        self.settings = settings
+        self.hardware = hardware
+
+        # Ours: new parameters may learn faster than BERT's. The papers' factor is 1.
+        of_bert = set(bert.parameters() if bert else [])
+        old = [p for p in model.parameters() if p in of_bert]
+        new = [p for p in model.parameters() if p not in of_bert]
+        groups = [{"params": old, "factor": 1.0}, {"params": new, "factor": settings.new_lr_factor}]
+        self.optimiser = torch.optim.Adam(groups, settings.lr, fused=True)
+        self.scaler = hardware.scaler()  # scales the loss in float16, and otherwise does nothing
+
+    def step(self, texts: Tokens, rows: list[int], share: float = 1.0) -> Tensor:
+        """One update, from these rows of the texts, at this share of the learning rate."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.settings.lr * group["factor"] * share
+
+        # The gradient. With --accumulate it is added up from parts of the batch, to save memory.
+        parts = min(self.settings.accumulate, len(rows))
+        losses = []
+        for i in range(parts):
+            part = rows[i::parts]
+            with self.hardware.autocast():
+                loss = self.model.loss(texts.batch(part))
+            loss = loss * (len(part) / len(rows))
+            self.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        return torch.stack(losses).sum()  # still a tensor: to read it would wait for the GPU
+
+    def epoch(self, texts: Tokens, epoch: int) -> float:
+        """One pass over the texts, in random batches. Returns the mean loss."""
+        settings = self.settings
+        # Each epoch has a seed of its own, so a resumed run draws what an unbroken one would.
+        torch.manual_seed(settings.seed * SEEDS_A_RUN + epoch)
+        batches = torch.randperm(len(texts)).split(settings.batch_size)
+
+        self.model.train()
+        total_loss = torch.zeros((), device=self.hardware.device)
+        with progress.EpochBar(epoch, len(texts), settings, self.hardware) as bar:
+            for i, rows in enumerate(batches):
+                done = (epoch - 1 + (i + 0.5) / len(batches)) / settings.epochs
+                total_loss += self.step(texts, rows.tolist(), rate_share(settings.schedule, done))
+                bar.advance(len(rows), total_loss)
+        return finite(total_loss) / len(batches)
 
 
-def start_model(options: Namespace, examples: list[Example], tree: Taxonomy, words: list[str]) -> tuple[Any, Tokenizer]:
-    """A model that is ready to train on these examples. `options` gains all that `build_model` needs."""
-    if options.encoder:
-        bert, tokenizer = pretrained.load(options.encoder)
+def papers_score(line: scoring.Scores) -> float:
+    """HPT §5.1 watches dev Macro-F1 under its own rule, s > 0. UMP-MG has no such rule."""
+    rule = "dev_threshold" if "dev_threshold" in line else "dev"
+    return line[rule]["macro_f1"]
+
+
+def best_epoch(history: History, schedule: str) -> int:
+    def merit(line: scoring.Scores) -> tuple[float, float]:
+        """What decides, and then what breaks a tie."""
+        both_f1s = line["dev"]["macro_f1"] + line["dev"]["micro_f1"]
+        if schedule == "constant":  # HPT §5.1
+            return papers_score(line), both_f1s
+        return both_f1s, line["epoch"]  # ours
+
+    return max(history, key=merit)["epoch"]
+
+
+TOO_LOW_TO_TELL = 10  # Macro-F1. Below it few scores have crossed 0, however well learning goes
+
+
+def is_over(history: History, settings: Settings) -> bool:
+    """HPT §5.1: stop once `patience` epochs have brought no progress."""
+    if len(history) >= settings.epochs:
+        return True
+    if not history or not settings.patience:
+        return False
+
+    last_progress = best_epoch(history, settings.schedule)
+    if papers_score(history[last_progress - 1]) < TOO_LOW_TO_TELL:  # ours: ask the loss too
+        lowest_loss = min(history, key=lambda line: line["loss"])
+        last_progress = max(last_progress, lowest_loss["epoch"])
+    return len(history) - last_progress >= settings.patience
+
+
+def fit(
+    trainer: Trainer, calibrated: CalibratedModel, texts: dict[str, Tokens], run: RunFolder
+) -> History:
+    """Train epoch by epoch, from where the run stands. Its folder keeps the best model on dev."""
+    history = run.resume(calibrated, trainer.optimiser, trainer.scaler)
+    while not is_over(history, trainer.settings):
+        epoch = len(history) + 1
+        started = time.perf_counter()
+        loss = trainer.epoch(texts["train"], epoch)
+        seconds = time.perf_counter() - started
+
+        dev_scores = scoring.calibrate_and_score(calibrated, texts["dev"])
+        history.append({"epoch": epoch, "loss": loss, "seconds": seconds, **dev_scores})
+
+        is_best = best_epoch(history, trainer.settings.schedule) == epoch
+        if is_best:
+            run.save_best(calibrated)
+        run.save_for_resume(calibrated, trainer.optimiser, trainer.scaler, history)
+        progress.show_epoch(history[-1], is_best, len(texts["train"]), started)
+    return history
+
+
+def train(flags: Flags) -> RunFolder:
+    hardware = Hardware(flags.device, flags.precision, training=True)
+    run_folder.check_free(flags)
+
+    # The data comes first, so that a fault in it shows before an encoder is downloaded.
+    dataset = load_dataset(flags)
+    progress.show_data(dataset)
+
+    # The encoder and its tokenizer. With them, all that the flags left open can be settled.
+    if flags.encoder:
+        bert, tokenizer = pretrained.load(flags.encoder)
     else:
-        bert, tokenizer = None, learn_tokenizer([example.text for example in examples])
-    fill_defaults(options, bert.config if bert else None, len(examples))
-    options.config = asdict(bert.config) if bert else None
-    options.most_labels = max(len(with_ancestors(paths)) for paths in {example.paths for example in examples})
-    torch.manual_seed(options.seed)
-    model = build_model(options, tree, tokenizer, bert)
-    start_from_names(model, tree, words, tokenizer)
-    return model, tokenizer
+        bert = None
+        tokenizer = learn_tokenizer([example.text for example in dataset.splits["train"]])
+    settings = resolve(flags, dataset, bert.config if bert else None)
 
+    # The model, and around it what turns its outputs into paths and probabilities.
+    torch.manual_seed(settings.seed)
+    model = build_model(settings, dataset.tree, tokenizer, bert)
+    calibrated = CalibratedModel(model, dataset.tree, hardware)
+    speedups.prepare(calibrated, hardware, settings.compile)
+    trainer = Trainer(model, bert, settings, hardware)
 
-def evaluate(labeller: Labeller, tokens: dict[str, Tokens], train_counts: Tensor) -> dict[str, Any]:
-    """Test data is scored here alone: once, when the model has been chosen."""
-    metrics: dict[str, Any] = {}
-    for name in ("dev", "test"):
-        outputs = labeller.outputs(tokens[name], progress=f"scoring {name}")
-        scores = labeller.score(outputs, tokens[name], train_counts if name == "test" else None)
-        metrics |= {name + rule: score for rule, score in scores.items()}
-    return metrics
+    texts = dataset.tokenise(tokenizer, model, settings.max_length)
+    progress.show_model(settings, calibrated, texts["train"], tokenizer)
+    if settings.ump_mg.split_words:
+        texts["train"] = SplitTokens(texts["train"], tokenizer)
 
+    with run_folder.open_to_train(settings, dataset.tree, tokenizer) as run:
+        if run.is_finished():
+            return run
+        history = fit(trainer, calibrated, texts, run)
 
-def train(options: Namespace) -> Path:
-    hardware = Hardware(options.device, options.precision, training=True)
-    checkpoint.check_free(options.out, options.resume)
-    splits, tree, data_digest = read_data(options)  # first, so that a fault shows before an encoder is downloaded
-    words = label_words(tree.paths, options.label_names, options.encoding)
-    seen = [tree.index[label] for example in splits["train"] for label in with_ancestors(example.paths)]
-    train_counts = torch.tensor(seen).bincount(minlength=len(tree))
-    summary.describe_data(splits, tree, train_counts)
+        # Test data is scored here alone: once, with the best epoch's model, as predict.py runs it.
+        run.load_best(calibrated)
+        calibrated.hardware = Hardware(settings.device, settings.precision, training=False)
+        scores = scoring.final_scores(calibrated, texts, dataset.train_counts)
+        run.finish(scores, calibrated, history, best_epoch(history, settings.schedule))
 
-    model, tokenizer = start_model(options, splits["train"], tree, words)
-    labeller, parameters = Labeller(model, tree, hardware), sum(p.numel() for p in model.parameters())
-    hardware.prepare(labeller, options.compile)
-    limit = options.max_length - len(model.prompt)  # long text is cut, the prompt never
-    if limit < 3:
-        raise InputError(f"--max-length {options.max_length} leaves no room beside a prompt of {len(model.prompt)}")
-    tokens = {name: tokenise(examples, tokenizer, limit, tree) for name, examples in splits.items()}
-    summary.describe_run(options, parameters, hardware, tokens["train"], tokenizer)
-    if getattr(options, "split_words", False):
-        tokens["train"] = SplitTokens(tokens["train"], tokenizer)
-
-    files = {
-        "settings.json": {"format": checkpoint.FORMAT, **vars(options), "data_digest": data_digest},
-        "tokenizer.json": json.loads(tokenizer.to_str()),
-        "taxonomy.json": {key: getattr(tree, key) for key in ("paths", "stops", "several", "empty")} | {"words": words},
-    }
-    stem = Path("runs", f"{options.method}-{Path(options.data).stem}")
-    with checkpoint.run_folder(options.out, stem, files) as folder:
-        if (folder / "metrics.json").exists():
-            note("This run has finished already.")
-            checkpoint.remove(folder, ["resume.pt"])
-            return folder
-        history = Trainer(labeller, options).fit(tokens["train"], tokens["dev"], folder)
-        labeller.load_state_dict(checkpoint.read(folder / "model.pt"))
-        labeller.hardware = Hardware(options.device, options.precision)  # as predict.py will run it
-        metrics = evaluate(labeller, tokens, train_counts)
-        metrics["best_epoch"], metrics["parameters"] = best_epoch(history, options.schedule), parameters
-        metrics["seconds"] = sum(line["seconds"] for line in history)
-        checkpoint.write(folder / "metrics.json", metrics)
-        checkpoint.remove(folder, ["resume.pt"])
-
-    summary.print_scores({"dev": metrics["dev"], "test": metrics["test"], "test, s > 0": metrics.get("test_threshold")})
-    rows = range(len(splits["test"]))[:: 1 + len(splits["test"]) // 3]
-    summary.print_examples([splits["test"][row].text for row in rows], labeller.answers(tokens["test"].subset(rows)))
-    return folder
+    progress.show_results(scores, calibrated, dataset, texts["test"])
+    return run
 
 
 @command()
 def main(argv: list[str] | None = None) -> None:
-    options = parse(argv)
-    summary.suggest(train(options), options)
+    flags = parse(argv, METHODS)
+    run = train(flags)
+    progress.suggest_next(run.path, flags)
 
 
 if __name__ == "__main__":

@@ -2,107 +2,148 @@
 
 A Transformer writes a text's labels one at a time, from the top down, while it attends to a GCN's
 picture of the tree. The tree's root, number N, serves as <BOS> and as <EOS>.
+"Ours" marks what we add to the paper, and "departure" what we do differently.
+
 B: texts   T: tokens of all texts   Y: steps of all texts   D: width   N: labels   K: beam
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bert import Attention, Bert, Packing, beside, feed_forward
-from data import Batch
+from attention import MultiHeadAttention, Packing, feed_forward
+from bert import Bert
+from data import UNKNOWN_ID, Batch, beside
 from gcn import GCN, normalise
 from losses import sequence_loss
 from taxonomy import Decoded, Taxonomy
 
+EMBEDDING_STD = 0.02  # as in BERT
+FEED_FORWARD_FACTOR = 2  # times the width; the paper gives none
 
-@dataclass
-class Sizes:
-    """Down to `layers`, §4.5's sizes, which options.py shrinks except on WOS. The paper is silent on the rest."""
+# §4.4's variants: the directions in which each passes messages.
+GRAPHS = {
+    "top_down": ["down"],  # GCNTop, the proposed model
+    "both": ["down", "up"],  # GCNCat
+    "bottom_up": ["up"],  # GCNDown
+    "undirected": ["either"],  # GCN
+    "none": [],  # Normal
+}
 
+
+@dataclass(frozen=True)
+class UMPMGConfig:
+    # §4.4 and §4.5. Except on WOS, the defaults of train.py are smaller.
     graph: str = "top_down"
     width: int = 256
     heads: int = 8
     layers: int = 6
+
+    # Where the paper is silent.
     decoder_layers: int = 1
     graph_layers: int = 1
     dropout: float = 0.1
-    word_dropout: float = 0.1
-    split_words: bool = False  # see data.SplitTokens
-    neighbours: bool = False  # see Encoder.forward
-    smoothing: float = 0.1
-    beam: int = 4
-    unconstrained: bool = False
+
+    # Ours.
+    smoothing: float = 0.1  # see `losses.sequence_loss`
+    word_dropout: float = 0.1  # see `Encoder.embed`
+    neighbours: bool = False  # see `Encoder.forward`
+    split_words: bool = False  # see `data.SplitTokens`
+    beam: int = 4  # see `UMPMG.search`
+    unconstrained: bool = False  # see `UMPMG.may_follow`
 
 
 def embedding(count: int, width: int) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(0.02 * torch.randn(count, width), freeze=False)
+    vectors = EMBEDDING_STD * torch.randn(count, width)
+    return nn.Embedding.from_pretrained(vectors, freeze=False)
 
 
-# Eq. 5   H = MultiHead(X, X, X)        (Eq. 1-4 are in bert.py)
+# Eq. 5   H = MultiHead(X, X, X)        (Eq. 1-4 are in attention.py)
 class EncoderLayer(nn.Module):
-    """Ours: LayerNorm comes before each block. After it, as in BERT, nothing is learned at a rate of 1e-3."""
+    """Departure: LayerNorm comes before each block. After it, nothing is learned at §4.5's rate."""
 
-    def __init__(self, s: Sizes):
+    def __init__(self, config: UMPMGConfig):
         super().__init__()
-        self.attention = Attention(s.width, s.heads)
-        self.feed_forward = feed_forward(s.width, 2 * s.width)
-        self.norm1, self.norm2 = nn.LayerNorm(s.width), nn.LayerNorm(s.width)
-        self.dropout = nn.Dropout(s.dropout)
+        D = config.width
+        self.attention = MultiHeadAttention(D, config.heads)
+        self.feed_forward = feed_forward(D, FEED_FORWARD_FACTOR * D)
+        self.norm1 = nn.LayerNorm(D)
+        self.norm2 = nn.LayerNorm(D)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, texts: Packing) -> Tensor:
         normed = self.norm1(x)
-        x = x + self.dropout(self.attention(normed, self.attention.remember(normed), texts, texts))
-        return x + self.dropout(self.feed_forward(self.norm2(x)))
+        kv = self.attention.keys_and_values(normed)
+        x = x + self.dropout(self.attention(normed, kv, texts, texts))
+
+        normed = self.norm2(x)
+        return x + self.dropout(self.feed_forward(normed))
 
 
 class Encoder(nn.Module):
-    """§3.1, trained from scratch. It is called as `Bert` is, which replaces it in the pretrained variant."""
+    """§3.1, trained from scratch. `Bert` has the same calls, and replaces it in UMP-MG(BERT)."""
 
-    def __init__(self, vocabulary: int, positions: int, s: Sizes):
+    def __init__(self, vocabulary: int, positions: int, config: UMPMGConfig):
         super().__init__()
-        self.words, self.positions = embedding(vocabulary, s.width), embedding(positions, s.width)
-        self.layers = nn.ModuleList(EncoderLayer(s) for _ in range(s.layers))
-        self.norm = nn.LayerNorm(s.width)
-        self.neighbours = nn.Linear(2 * s.width, s.width, bias=False) if s.neighbours else None
-        self.word_dropout = s.word_dropout
+        self.config = config
+        self.words = embedding(vocabulary, config.width)
+        self.positions = embedding(positions, config.width)
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(config.width)
+        if config.neighbours:
+            self.neighbours = nn.Linear(2 * config.width, config.width, bias=False)
 
     def embed(self, ids: Tensor) -> Tensor:
-        if self.training:  # ours: some words become [UNK], id 0, so that no text is learned by one word alone
-            ids = ids.masked_fill(torch.rand(len(ids)) < self.word_dropout, 0)
+        """From ids, [T], to word vectors, [T, D]."""
+        if self.training:  # ours: some words become [UNK], so that no text is known by one word
+            dropped = torch.rand(len(ids)) < self.config.word_dropout
+            ids = ids.masked_fill(dropped, UNKNOWN_ID)
         return self.words(beside(ids, self.words.weight))
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        texts = Packing(lengths, x)
-        if self.neighbours:  # ours: each token first hears the two beside it, which helps with little data
-            inside = texts.positions[:, None] > 0  # False at a text's first token, so that no text hears another
-            before, after = x.roll(1, 0) * inside, (x * inside).roll(-1, 0)
-            x = x + self.neighbours(torch.cat([before, after], dim=1))
+        """From word vectors to H, both [T, D]."""
+        texts = Packing(lengths, like=x)
+        if self.config.neighbours:  # ours: with little data, it helps to hear them first
+            x = x + self.neighbours(left_and_right(x, texts))
         x = x + self.positions(texts.positions)
+
         for layer in self.layers:
             x = layer(x, texts)
         return self.norm(x)
 
 
+def left_and_right(x: Tensor, texts: Packing) -> Tensor:
+    """The vectors of the two tokens beside each one, [T, 2D], with zeros past a text's ends."""
+    is_not_first = texts.positions[:, None] > 0  # [T, 1]
+    left = x.roll(1, dims=0) * is_not_first
+    right = (x * is_not_first).roll(-1, dims=0)
+    return torch.cat([left, right], dim=1)
+
+
 class StructureExtractor(nn.Module):
     """§3.3: random node vectors, which know no label's name, passed along the tree by Eq. 6."""
 
-    adjacency: Tensor
+    adjacency: Tensor  # [directions, N + 1, N + 1], normalised
 
-    def __init__(self, tree: Taxonomy, s: Sizes):
+    def __init__(self, tree: Taxonomy, config: UMPMGConfig):
         super().__init__()
+        self.nodes = nn.Parameter(torch.randn(len(tree) + 1, config.width))
+
+        # Each direction has its own adjacency matrix and its own stack of layers.
         down = tree.top_down()  # §3.2: the union of the labels' paths, under a root
-        # §4.4's GCNTop, GCNDown, GCN and GCNCat
-        graphs = {"top_down": [down], "bottom_up": [down.T], "undirected": [down | down.T], "both": [down, down.T]}
-        normalised = torch.stack([normalise(edges.float()) for edges in graphs[s.graph]])
-        self.register_buffer("adjacency", normalised, persistent=False)
-        self.nodes = nn.Parameter(torch.randn(len(down), s.width))
-        self.stacks = nn.ModuleList(nn.ModuleList(GCN(s.width) for _ in range(s.graph_layers)) for _ in normalised)
+        edges = {"down": down, "up": down.T, "either": down | down.T}
+        matrices = []
+        self.stacks = nn.ModuleList()
+        for direction in GRAPHS[config.graph]:
+            matrices.append(normalise(edges[direction].float()))
+            layers = [GCN(config.width) for _ in range(config.graph_layers)]
+            self.stacks.append(nn.ModuleList(layers))
+        self.register_buffer("adjacency", torch.stack(matrices), persistent=False)
 
     def forward(self) -> Tensor:
-        """h^(L): [N + 1, D], or [N + 1, 2D] with both directions."""
+        """h^(L), the last layer's nodes: [N + 1, D], or [N + 1, 2D] with both directions."""
         results = []
         for stack, adjacency in zip(self.stacks, self.adjacency, strict=True):
             h: Tensor = self.nodes
@@ -114,15 +155,20 @@ class StructureExtractor(nn.Module):
 
 # Eq. 8   h_t^SA = Attention(Output_t, h^(L))
 def structure_aware(queries: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """Eq. 1 with one head: softmax(queries nodesᵀ / √D) nodes. queries is [Y, D], and nodes [N + 1, D].
+    """Eq. 1 with one head: softmax(queries nodesᵀ / √D) nodes.
 
-    Returns a pair: that result, h^SA, [Y, D], and the softmax's weights, [Y, N + 1].
+    queries is [Y, D], and nodes [N + 1, D]. Returns a pair: that result, h^SA, [Y, D], and the
+    softmax's weights, [Y, N + 1].
     """
-    weights = (queries @ nodes.T / nodes.shape[1] ** 0.5).softmax(dim=-1)
+    D = nodes.shape[1]
+    scores = queries @ nodes.T / math.sqrt(D)  # [Y, N + 1]
+    weights = scores.softmax(dim=-1)
     return weights @ nodes, weights
 
 
 class StructureAttention(nn.Module):
+    """Departure: Eq. 8's query is the decoder's state, and its result joins that same state."""
+
     def __init__(self, width: int, node_width: int):
         super().__init__()
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, node_width))
@@ -135,130 +181,213 @@ class StructureAttention(nn.Module):
 
 @dataclass
 class Memory:
-    """What one decoder layer reads. All but `past` is computed once a batch."""
+    """What a decoder layer reads at every step. It is computed once a batch."""
 
-    text: Tensor  # the keys and values of H
+    text_kv: Tensor  # the keys and values of H
     texts: Packing
-    nodes: Tensor | None  # h^(L)
-    past: Any = None  # in a search, a tensor of the earlier steps' keys and values: [B·K, t, …]
+    nodes: Tensor | None  # h^(L), if there is a graph
+
+
+class KVCache:
+    """In a search, the keys and values of each hypothesis's earlier steps, for one layer."""
+
+    def __init__(self) -> None:
+        self.past: Tensor | None = None  # [B·K, t, 2, heads, D / heads]
+
+    def extend(self, kv: Tensor) -> tuple[Tensor, Packing]:
+        """Add one step. Returns all steps so far, packed as if each hypothesis were a text."""
+        step = kv[:, None]
+        self.past = step if self.past is None else torch.cat([self.past, step], dim=1)
+        hypotheses, steps = self.past.shape[:2]
+        lengths = torch.full((hypotheses,), steps)
+        return self.past.flatten(0, 1), Packing(lengths, like=kv)
+
+    def keep(self, rows: Tensor) -> None:
+        """Follow the beam, whose new hypotheses extend these rows of the old."""
+        assert self.past is not None
+        self.past = self.past[rows]
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, s: Sizes, text_width: int):
+    def __init__(self, config: UMPMGConfig, text_width: int):
         super().__init__()
-        self.own = Attention(s.width, s.heads)
-        self.text = Attention(s.width, s.heads, text_width)
-        if s.graph != "none":
-            self.structure = StructureAttention(s.width, s.width * (2 if s.graph == "both" else 1))
-        self.feed_forward = feed_forward(s.width, 2 * s.width)
-        self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(s.width) for _ in range(3))
-        self.dropout = nn.Dropout(s.dropout)
+        D = config.width
+        self.own = MultiHeadAttention(D, config.heads)  # to the text's own earlier labels
+        self.text = MultiHeadAttention(D, config.heads, text_width)  # to H
+        if config.graph != "none":
+            self.structure = StructureAttention(D, D * len(GRAPHS[config.graph]))
+        self.feed_forward = feed_forward(D, FEED_FORWARD_FACTOR * D)
+        self.norm1 = nn.LayerNorm(D)
+        self.norm2 = nn.LayerNorm(D)
+        self.norm3 = nn.LayerNorm(D)
+        self.dropout = nn.Dropout(config.dropout)
 
-    def look_back(self, y: Tensor, steps: Packing, memory: Memory) -> Tensor:
-        """Self-attention, in which step t sees y_1 … y_t and nothing later."""
-        kv = self.own.remember(y)
-        if memory.past is None:  # all steps at once, under a mask
-            return self.own(y, kv, steps, steps, causal=True)
-        memory.past = torch.cat([memory.past, kv[:, None]], dim=1)  # one new step a row, after its own past
-        ones = torch.ones(len(y), dtype=torch.long)
-        return self.own(y, memory.past.flatten(0, 1), Packing(ones, y), Packing(ones * memory.past.shape[1], y))
+    def forward(self, y: Tensor, steps: Packing, memory: Memory, cache: KVCache | None) -> Tensor:
+        """y is [Y, D], and `steps` says which text each row is of."""
+        earlier = self.look_back(self.norm1(y), steps, cache)
+        y = y + self.dropout(earlier)
 
-    def forward(self, y: Tensor, steps: Packing, memory: Memory) -> Tensor:
-        y = y + self.dropout(self.look_back(self.norm1(y), steps, memory))
-        y = y + self.dropout(self.text(self.norm2(y), memory.text, steps, memory.texts))
-        if memory.nodes is not None:  # departure: h_t^SA joins step t's state, not step t + 1's input
-            y = y + self.dropout(self.structure(y, memory.nodes)[0])
+        text = self.text(self.norm2(y), memory.text_kv, steps, memory.texts)
+        y = y + self.dropout(text)
+
+        if memory.nodes is not None:
+            structure, _ = self.structure(y, memory.nodes)
+            y = y + self.dropout(structure)
+
         return y + self.dropout(self.feed_forward(self.norm3(y)))
 
+    def look_back(self, y: Tensor, steps: Packing, cache: KVCache | None) -> Tensor:
+        """Self-attention, in which a step sees itself, those before it, and nothing later."""
+        kv = self.own.keys_and_values(y)
+        if cache is None:  # training: all steps at once, under a mask
+            return self.own(y, kv, steps, steps, causal=True)
 
-def best_extensions(totals: Tensor, allowed: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
-    """One step of beam search: of each text's K·(N + 1) extensions, keep the best `beam` that are allowed.
-
-    totals[b, k, y] is the log-probability of text b's hypothesis k followed by label y, and
-    `allowed` is boolean and of the same shape. One that is not allowed counts as -inf. Returns three
-    [B, beam] tensors, best first: the totals, the hypotheses k that they extend, and their labels y.
-    """
-    best, places = totals.masked_fill(~allowed, -torch.inf).flatten(1).topk(beam)
-    return best, places // totals.shape[2], places % totals.shape[2]
+        # A search: each row is one hypothesis's newest step, so there is nothing later to hide.
+        kv, past = cache.extend(kv)
+        newest = Packing(torch.ones(len(y), dtype=torch.long), like=y)
+        return self.own(y, kv, newest, past)
 
 
 class UMPMG(nn.Module):
-    successors: Tensor
-    layers: Any  # of DecoderLayer
-    prompt: list[int] = []  # nothing follows the text
+    successors: Tensor  # [N + 1, N + 1], True at [a, b] where label b may follow label a
+    layers: list[DecoderLayer]
 
-    def __init__(self, encoder: Encoder | Bert, tree: Taxonomy, sizes: Sizes, max_steps: int):
+    def __init__(
+        self, encoder: Encoder | Bert, tree: Taxonomy, config: UMPMGConfig, most_labels: int
+    ):
+        """`most_labels` is the most that any training text has."""
         super().__init__()
-        self.encoder, self.tree, self.sizes, self.max_steps = encoder, tree, sizes, max_steps
-        self.extractor = None if sizes.graph == "none" else StructureExtractor(tree, sizes)
-        self.labels, self.positions = embedding(len(tree) + 1, sizes.width), embedding(max_steps, sizes.width)
+        self.encoder = encoder
+        self.tree = tree
+        self.config = config
+        self.prompt: list[int] = []  # nothing follows the text
+        self.max_steps = most_labels + tree.depth + 1  # room for one more path, and for <EOS>
+        D = config.width
         text_width = encoder.words.embedding_dim
-        self.layers = nn.ModuleList(DecoderLayer(sizes, text_width) for _ in range(sizes.decoder_layers))
-        self.out = nn.Sequential(nn.LayerNorm(sizes.width), nn.Linear(sizes.width, len(tree) + 1))
+
+        self.extractor = None if config.graph == "none" else StructureExtractor(tree, config)
+        self.labels = embedding(len(tree) + 1, D)
+        self.positions = embedding(self.max_steps, D)
+        layers = [DecoderLayer(config, text_width) for _ in range(config.decoder_layers)]
+        self.layers = nn.ModuleList(layers)  # type: ignore[assignment]
+        self.out = nn.Sequential(nn.LayerNorm(D), nn.Linear(D, len(tree) + 1))
         self.register_buffer("successors", tree.successors(), persistent=False)
 
-    def read(self, batch: Batch) -> list[Memory]:
+    def encode(self, batch: Batch) -> list[Memory]:
+        """§3.1 and §3.3: the text and the tree, as each decoder layer will read them."""
         H = self.encoder(self.encoder.embed(batch.ids), batch.lengths)  # [T, D]
-        texts, nodes = Packing(batch.lengths, H), self.extractor() if self.extractor else None
-        return [Memory(layer.text.remember(H), texts, nodes) for layer in self.layers]
+        texts = Packing(batch.lengths, like=H)
+        nodes = self.extractor() if self.extractor else None
+        return [Memory(layer.text.keys_and_values(H), texts, nodes) for layer in self.layers]
 
     # Eq. 7   Output_t = P(y_t | H, y_1, …, y_{t-1})
-    def decode(self, previous: Tensor, positions: Tensor, steps: Packing, memories: list[Memory]) -> Tensor:
+    def decode(
+        self,
+        previous: Tensor,
+        positions: Tensor,
+        steps: Packing,
+        memories: list[Memory],
+        caches: list[KVCache] | None = None,
+    ) -> Tensor:
         """From each step's previous label, [Y], to the scores of its own, [Y, N + 1]."""
-        y = self.labels(previous) + self.positions(positions)
-        for layer, memory in zip(self.layers, memories, strict=True):
-            y = layer(y, steps, memory)
+        y = self.labels(previous) + self.positions(positions)  # [Y, D]
+        for i, layer in enumerate(self.layers):
+            y = layer(y, steps, memories[i], caches[i] if caches else None)
         return self.out(y).float()
 
     def forward(self, batch: Batch) -> Tensor:
         """The scores of every step at once, each given the true labels before it."""
-        given = Batch.of([[self.tree.root, *labels] for labels in batch.labels])
-        previous = beside(given.ids, self.successors)
-        steps = Packing(given.lengths, previous)
-        return self.decode(previous, steps.positions, steps, self.read(batch))
+        given = Batch.of([[self.tree.root, *labels] for labels in batch.labels])  # <BOS> y_1 … y_n
+        previous = beside(given.ids, self.successors)  # [Y]
+        steps = Packing(given.lengths, like=previous)
+        return self.decode(previous, steps.positions, steps, self.encode(batch))
 
+    # Eq. 9
     def loss(self, batch: Batch) -> Tensor:
-        scores, wanted = self(batch), Batch.of([[*labels, self.tree.root] for labels in batch.labels])
-        return sequence_loss(scores, beside(wanted.ids, scores), len(batch.labels), self.sizes.smoothing)
-
-    def may_follow(self, last: Tensor, t: int) -> Tensor:
-        """Ours: the labels that the tree allows at step t, [rows, N + 1], after each row's last one."""
-        allowed = self.successors[last]
-        if t + self.tree.depth >= self.max_steps:  # no room for another whole path: only finish this one
-            allowed[:, :-1] &= beside(self.tree.parent, last) == last[:, None]
-        return allowed | self.sizes.unconstrained
-
-    def search(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Ours: beam search, which is greedy at K = 1.
-
-        Returns each text's best sequence, [B, steps], its log-probability, and each label's
-        probability, [B, N]: the sum over the hypotheses from which the search saw it.
-        """
-        B, root, memories = len(batch.lengths), self.tree.root, self.read(batch)
-        for memory in memories:
-            memory.past = memory.text.new_empty(B, 0, *memory.text.shape[1:])
-        device = self.successors.device
-        sequences = torch.full((B, 1), root, device=device)  # [B·K, t + 1], and K is 1 at first
-        totals, seen = torch.zeros(B, 1, device=device), torch.zeros(B, root, device=device)
-        is_end = torch.arange(root + 1, device=device) == root
-        for t in range(self.max_steps):
-            last, K = sequences[:, -1], totals.shape[1]
-            done = (last == root)[:, None] & (t > 0)
-            if (done[:, 0] | totals.flatten().isinf()).all():
-                break
-            steps = Packing(torch.full((B,), K), last)
-            step = self.decode(last, torch.full_like(last, t), steps, memories).log_softmax(dim=-1)
-            totals = totals[:, :, None] + step.masked_fill(done, 0).view(B, K, -1)
-            allowed = torch.where(done, is_end, self.may_follow(last, t)).view(B, K, -1)
-            seen += (totals.exp() * allowed).sum(dim=1)[:, :root]
-            totals, origin, label = best_extensions(totals, allowed, min(self.sizes.beam, K * (root + 1)))
-            origin = (origin + K * torch.arange(B, device=device)[:, None]).flatten()  # as rows of B·K
-            sequences = torch.cat([sequences[origin], label.view(-1, 1)], dim=1)
-            for memory in memories:
-                memory.past = memory.past[origin]
-        return sequences[:: totals.shape[1], 1:], totals[:, 0], seen
+        scores = self(batch)  # [Y, N + 1]
+        wanted = Batch.of([[*labels, self.tree.root] for labels in batch.labels])  # y_1 … y_n <EOS>
+        labels = beside(wanted.ids, scores)  # [Y]
+        return sequence_loss(scores, labels, len(batch.lengths), self.config.smoothing)
 
     def predict(self, batch: Batch) -> Decoded:
-        sequences, _, seen = self.search(batch)
-        chosen = self.successors.new_zeros(len(sequences), len(self.tree) + 1).scatter_(1, sequences, True)
-        return Decoded(chosen[:, :-1].cpu(), seen.clamp(max=1).cpu())
+        sequences, _, probabilities = self.search(batch)
+        chosen = torch.zeros(len(sequences), len(self.tree) + 1, dtype=torch.bool)
+        chosen.scatter_(1, sequences.cpu(), True)
+        return Decoded(chosen[:, :-1], probabilities.cpu())  # the last column is <EOS>
+
+    def search(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Ours: beam search, which keeps each text's K likeliest hypotheses. K = 1 is greedy.
+
+        Returns each text's best sequence, [B, steps], filled up with <EOS>; its log-probability,
+        [B]; and each label's probability, [B, N], summed over the hypotheses that could write it.
+        """
+        B = len(batch.lengths)
+        N = root = self.tree.root
+        device = self.successors.device
+        memories = self.encode(batch)
+        caches = [KVCache() for _ in self.layers]
+
+        # Each text begins with one hypothesis, <BOS>, of probability 1. Later it has K.
+        sequences = torch.full((B, 1), root, device=device)  # [B·K, t + 1]
+        totals = torch.zeros(B, 1, device=device)  # [B, K], the log-probabilities
+        ended = torch.zeros(B, 1, dtype=torch.bool, device=device)  # [B·K, 1]
+        probabilities = torch.zeros(B, N + 1, device=device)
+        only_eos = torch.arange(N + 1, device=device) == root  # [N + 1]
+
+        for t in range(self.max_steps):
+            # Score every label after every hypothesis.
+            K = totals.shape[1]
+            last = sequences[:, -1]  # [B·K]
+            hypotheses = Packing(torch.full((B,), K), like=last)
+            scores = self.decode(last, torch.full_like(last, t), hypotheses, memories, caches)
+            step = scores.log_softmax(dim=-1)  # [B·K, N + 1]
+
+            # One that has ended can only repeat <EOS>, which costs nothing.
+            step = step.masked_fill(ended, 0)
+            allowed = torch.where(ended, only_eos, self.may_follow(last, t))
+            allowed = allowed.view(B, K, N + 1)
+            extended = totals[:, :, None] + step.view(B, K, N + 1)
+            probabilities += (extended.exp() * allowed).sum(dim=1)
+
+            # Keep the best extensions, each with the past of the hypothesis that it extends.
+            beam = min(self.config.beam, K * (N + 1))
+            totals, origins, labels = best_extensions(extended, allowed, beam)  # [B, beam] each
+            first_rows = K * torch.arange(B, device=device)[:, None]  # [B, 1]
+            rows = (first_rows + origins).flatten()  # [B·beam], into the B·K
+            labels = labels.view(-1, 1)
+            sequences = torch.cat([sequences[rows], labels], dim=1)
+            for cache in caches:
+                cache.keep(rows)
+
+            ended = labels == root
+            impossible = totals.view(-1, 1).isinf()  # there were fewer than K to keep
+            if (ended | impossible).all():
+                break
+
+        best = sequences.unflatten(0, (B, -1))[:, 0, 1:]  # each text's first, without <BOS>
+        return best, totals[:, 0], probabilities[:, :N].clamp(max=1)
+
+    def may_follow(self, last: Tensor, t: int) -> Tensor:
+        """Ours: the labels that the tree allows at step t after each `last` one, [rows, N + 1]."""
+        allowed = self.successors[last]
+        if self.config.unconstrained:
+            return torch.ones_like(allowed)
+
+        if t + self.tree.depth >= self.max_steps:  # no room for another path: finish this one
+            is_child = beside(self.tree.parent, last) == last[:, None]  # [rows, N]
+            allowed[:, :-1] &= is_child
+        return allowed
+
+
+def best_extensions(totals: Tensor, allowed: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
+    """One step of beam search: keep the best `beam` of each text's K·(N + 1) extensions.
+
+    totals[b, k, y] is the log-probability of text b's hypothesis k followed by label y, and
+    `allowed` is boolean and of the same shape. One that is not allowed counts as -inf. Returns
+    three [B, beam] tensors, best first: the totals, the hypotheses k that they extend, and their
+    labels y.
+    """
+    choices = totals.shape[2]  # N + 1
+    candidates = totals.masked_fill(~allowed, -torch.inf).flatten(1)  # [B, K·(N + 1)]
+    best, places = candidates.topk(beam)
+    return best, places // choices, places % choices

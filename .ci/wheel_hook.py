@@ -1,4 +1,4 @@
-"""Builds the flat modules into the package `nanohtc`, so that installing claims no name such as `data`."""
+"""Builds the flat modules into the package `nanohtc`, so that installing claims no other name."""
 
 import re
 import tempfile
@@ -12,13 +12,23 @@ class Hook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             raise RuntimeError(
-                "nanohtc has no editable install: drop -e. In a checkout, `python train.py` runs your edits"
+                "nanohtc has no editable install: drop -e. "
+                "In a checkout, `python train.py` runs your edits"
             )
+        root = Path(self.root)
+        modules = list(root.glob("*.py"))
+        ours = "|".join(["support", *(path.stem for path in modules)])
+
+        sources = {"__init__.py": ""}
+        for path in [*modules, *root.glob("support/*.py")]:
+            source = path.read_text("utf-8")
+            source = re.sub(rf"(?m)^( *)from ({ours})([ .])", r"\1from nanohtc.\2\3", source)
+            source = re.sub(rf"(?m)^( *)import ({ours})\b", r"\1from nanohtc import \2", source)
+            sources[path.relative_to(root).as_posix()] = source
+
         self.scratch = tempfile.TemporaryDirectory()
-        sources = {path.stem: path.read_text("utf-8") for path in Path(self.root).glob("*.py")}
-        siblings = "|".join(sources)
-        for name, source in (sources | {"__init__": ""}).items():
-            source = re.sub(rf"(?m)^( *)from ({siblings}) import", r"\1from nanohtc.\2 import", source)
-            source = re.sub(rf"(?m)^( *)import ({siblings})\b", r"\1from nanohtc import \2", source)
-            (path := Path(self.scratch.name, f"{name}.py")).write_text(source, "utf-8")
-            build_data["force_include"][str(path)] = f"{name}.py"
+        for name, source in sources.items():
+            path = Path(self.scratch.name, name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(source, "utf-8")
+            build_data["force_include"][str(path)] = name

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from console import command
-from hardware import PRECISIONS, Hardware
+from support.cli import command
+from support.hardware import PRECISIONS, Hardware
 
 ROOT = Path(__file__).parent.parent
 
@@ -25,10 +25,12 @@ def run(*words: str) -> None:
 @command()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--encoder", default="tiny", help="for the training runs; a folder, without a network")
+    parser.add_argument(
+        "--encoder", default="tiny", help="for the training runs; a folder, without a network"
+    )
     encoder = parser.parse_args().encoder
     native = Hardware("cuda").precision == "bfloat16"
-    run("-m", "pytest", "-q", "tests/test_hardware.py")
+    run("-m", "pytest", "-q", "tests/test_hardware.py", "tests/test_speedups.py")
     with tempfile.TemporaryDirectory() as folder:
         for precision in (p for p in PRECISIONS if native or p != "bfloat16"):
             for method, flags in (("hpt", ["--encoder", encoder]), ("ump_mg", [])):

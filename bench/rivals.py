@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from bert import beside
-from data import Batch
+from data import Batch, beside
 from hpt import HPT, write_prompt
 from losses import mask_words, zmlce
 from ump_mg import UMPMG
@@ -24,7 +23,7 @@ def padded(ids: Tensor, lengths: Tensor, fill: int, width: int | None = None) ->
 
 
 class TransformersHPT(nn.Module):
-    """`released`: the authors' recipe, with every text padded to 512 and every position scored. Else: tuned."""
+    """Tuned, or as `released` by the authors: every text padded to 512, every position scored."""
 
     def __init__(self, ours: HPT, released: bool):
         from transformers import BertConfig, BertForMaskedLM
@@ -50,7 +49,9 @@ class TransformersHPT(nn.Module):
         slots = beside((ids.flatten() == self.V).nonzero()[:, 0], ours.pred)
         ids, learned = beside(ids, ours.pred), torch.cat([ours.pred, ours.inject()[0]])
         words = self.mlm.get_input_embeddings()(ids.clamp(0, self.V - 1))
-        x = torch.where(ids[..., None] < self.V, words, F.embedding((ids - self.V).clamp(min=0), learned))
+        x = torch.where(
+            ids[..., None] < self.V, words, F.embedding((ids - self.V).clamp(min=0), learned)
+        )
         h = self.mlm.bert(inputs_embeds=x, attention_mask=ids >= 0).last_hidden_state.flatten(0, 1)
         at_slots = head.transform(h[slots]) if self.has_head else h[slots]
         scores = ours.label_words(at_slots).unflatten(0, (len(ids), -1))
@@ -59,7 +60,9 @@ class TransformersHPT(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         ours = self.ours
         words, lengths = write_prompt(batch, ours.prompt)
-        ids, masked = mask_words(words, ours.maskable(words) & self.has_head, ours.specials.mask, self.V)
+        ids, masked = mask_words(
+            words, ours.is_text(words) & self.has_head, ours.specials.mask, self.V
+        )
         scores, h, all_words = self(ids, lengths)
         loss = zmlce(scores, beside(ours.tree.multi_hot(batch.labels), h), ours.on_level)
         wanted = torch.full_like(words, -100).index_copy_(0, masked, words[masked])
@@ -80,7 +83,7 @@ class TorchUMPMG(nn.Module):
 
     def __init__(self, ours: UMPMG):
         super().__init__()
-        s = ours.sizes
+        s = ours.config
         self.transformer: Any = nn.Transformer(
             s.width,
             s.heads,
@@ -93,7 +96,9 @@ class TorchUMPMG(nn.Module):
             norm_first=True,
         )
         for layer in [*self.transformer.encoder.layers, *self.transformer.decoder.layers]:
-            layer.dropout.p = layer.self_attn.dropout = getattr(layer, "multihead_attn", layer.self_attn).dropout = 0.0
+            layer.dropout.p = layer.self_attn.dropout = getattr(
+                layer, "multihead_attn", layer.self_attn
+            ).dropout = 0.0
         self.ours: Any = ours
         self.structure = ours.layers[0].structure
         del ours.layers, ours.encoder.layers
@@ -102,12 +107,18 @@ class TorchUMPMG(nn.Module):
         encoder = self.ours.encoder
         ids = beside(padded(batch.ids, batch.lengths, -1), encoder.words.weight)
         x = encoder.words(ids.clamp(min=0)) + encoder.positions.weight[: ids.shape[1]]
-        return self.transformer.encoder(x, src_key_padding_mask=ids < 0), ids < 0, self.ours.extractor()
+        return (
+            self.transformer.encoder(x, src_key_padding_mask=ids < 0),
+            ids < 0,
+            self.ours.extractor(),
+        )
 
     def decode(self, previous: Tensor, H: Tensor, padding: Tensor, nodes: Tensor) -> Tensor:
         y = self.ours.labels(previous) + self.ours.positions.weight[: previous.shape[1]]
         mask = nn.Transformer.generate_square_subsequent_mask(y.shape[1], y.device)
-        y = self.transformer.decoder(y, H, mask, memory_key_padding_mask=padding, tgt_is_causal=True)
+        y = self.transformer.decoder(
+            y, H, mask, memory_key_padding_mask=padding, tgt_is_causal=True
+        )
         return self.ours.out(y + self.structure(y, nodes)[0]).float()
 
     def loss(self, batch: Batch) -> Tensor:
@@ -116,7 +127,9 @@ class TorchUMPMG(nn.Module):
         labels_in_rows = beside(padded(labels.ids, labels.lengths, -100), self.ours.successors)
         scores = self.decode(labels_in_rows[:, :-1].clamp(min=0), *self.encode(batch))
         return F.cross_entropy(
-            scores.flatten(0, 1), labels_in_rows[:, 1:].flatten(), label_smoothing=self.ours.sizes.smoothing
+            scores.flatten(0, 1),
+            labels_in_rows[:, 1:].flatten(),
+            label_smoothing=self.ours.config.smoothing,
         )
 
     def predict(self, batch: Batch) -> Tensor:

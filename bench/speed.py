@@ -1,7 +1,8 @@
 """Time our training step and prediction beside the baselines: python -m bench.speed
 
 It downloads nothing: the weights are random, and so are the texts, with the lengths of real ones.
-Each contender has a process of its own, for its peak memory, and each takes turns with ours on the same texts.
+Each contender has a process of its own, for its peak memory, and each takes turns with ours on the
+same texts.
 """
 
 import argparse
@@ -14,34 +15,25 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from functools import partial
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from bench.made_up import ENCODERS, LENGTHS, our_model
 from bench.rivals import TorchUMPMG, TransformersHPT
-from bert import Config
-from console import note
+from bert import BertConfig
 from data import Tokens
-from hardware import ONEDNN_IS_QUICKER, PRECISIONS, Hardware
-from labeller import Labeller
-from loop import Trainer
-from options import fill_defaults, parse
-from report import markdown
-from taxonomy import Taxonomy
-from train import build_model
+from support import speedups
+from support.answers import answers
+from support.calibrated import CalibratedModel
+from support.cli import note
+from support.hardware import PRECISIONS, Hardware
+from support.markdown import markdown
+from train import Trainer
 
-ENCODERS = {
-    "base": Config(30522, 768, 12, 12, 3072, 512),
-    "minilm": Config(30522, 384, 6, 12, 1536, 512, mlm_head=False),
-    "tiny": Config(30522, 128, 2, 2, 512, 512),
-}
-LENGTHS = {"long": (282, 100), "short": (11, 4)}  # mean and deviation in tokens, as in WOS and CLINC150
 OPERATORS = {
     "attention": "attention|bmm|::_softmax",
     "dense products": "mm$|mkldnn_linear",
@@ -58,35 +50,12 @@ class Turn(NamedTuple):
     peak: float  # GB, of the process so far
 
 
-def our_model(args: Namespace, texts: int) -> tuple[Any, Namespace, Tokens]:
-    """The model that train.py would build for a tree shaped like WOS's, and texts for it."""
-    config = ENCODERS[args.encoder] if args.method == "hpt" else None
-    options = parse(["--method", args.method, "--data", "wos" if args.texts == "long" else "clinc150"])
-    options.beam, options.neighbours = 1, False  # as in the rival
-    fill_defaults(options, config, texts)
-    options.config, options.most_labels = asdict(config) if config else None, 2
-    size, specials = config.vocabulary if config else 8000, ["[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    tokenizer = Tokenizer(
-        models.WordLevel({word: i for i, word in enumerate([*specials, *map(str, range(4, size))])}, "[UNK]")
-    )
-    tokenizer.add_special_tokens(specials)
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
-    leaves = [(str(leaf % 7), str(leaf)) for leaf in range(134)]
-    tree, random, (mean, deviation) = Taxonomy(leaves), np.random.default_rng(0), LENGTHS[args.texts]
-    lengths = random.gamma((mean / deviation) ** 2, deviation**2 / mean, texts).round().astype(int)
-    words = [" ".join(map(str, random.integers(4, size, max(1, length - 2)))) for length in lengths]
-    model = build_model(options, tree, tokenizer)
-    labels = [tree.labels([leaves[row % len(leaves)]]) for row in range(texts)]
-    return model, options, Tokens(tokenizer, words, 512 - len(model.prompt), labels)
-
-
-def needed_flops(c: Config, lengths: list[int], training: bool) -> float:
-    """HPT's matrix products without padding, and with the last layer and the vocabulary only where they are read."""
+def needed_flops(c: BertConfig, lengths: list[int], training: bool) -> float:
+    """HPT's products without padding, and with the last layer and the MLM head only where read."""
     total = 0.0
     for text in lengths:
         n, masked = text + 5, 0.15 * (text - 2) * (training and c.mlm_head)
-        per_row = 2 * c.width * (2 * c.width + 2 * c.hidden + 2 * n)  # all of a layer but its keys and values
+        per_row = 4 * c.width * (c.width + c.hidden + n)  # all of a layer but its keys and values
         total += c.layers * n * 4 * c.width**2 + ((c.layers - 1) * n + masked + 2) * per_row
         total += masked * 2 * c.width * (c.width + c.vocabulary)
     return total * (3 if training else 1)
@@ -101,7 +70,9 @@ def timed(work: Callable[[], object], device: torch.device) -> float:
 
 
 def hardware_by_task(device: str | None, precision: str | None) -> dict[str, Hardware]:
-    return {task: Hardware(device, precision, training=task == "train") for task in ("train", "predict")}
+    return {
+        task: Hardware(device, precision, training=task == "train") for task in ("train", "predict")
+    }
 
 
 class Contender:
@@ -110,24 +81,36 @@ class Contender:
     def __init__(self, name: str, args: Namespace):
         warnings.filterwarnings("ignore", "enable_nested_tensor")
         Contender.current, self.name, self.per_round = self, name, args.per_round
-        self.settings = hardware_by_task(args.device, "float32" if name == "released recipe" else args.precision)
+        self.settings = hardware_by_task(
+            args.device, "float32" if name == "released recipe" else args.precision
+        )
         self.hardware = self.settings["train"]
-        self.model, options, self.tokens = our_model(args, args.per_round * (args.rounds + 1))
-        self.size, self.halved = args.batch_size, name == "released recipe" and self.hardware.device.type == "cpu"
+        texts = args.per_round * (args.rounds + 1)
+        self.model, settings, self.tokens = our_model(args.method, args.encoder, args.texts, texts)
+        self.size, self.halved = (
+            args.batch_size,
+            name == "released recipe" and self.hardware.device.type == "cpu",
+        )
         if name.startswith("ours"):
-            self.labeller = Labeller(self.model, self.model.tree, self.hardware)
-            self.hardware.prepare(self.labeller, compile="compiled" in name)
-            self.step = Trainer(self.labeller, options).step
+            self.calibrated = CalibratedModel(self.model, self.model.tree, self.hardware)
+            speedups.prepare(self.calibrated, self.hardware, compile="compiled" in name)
+            bert = self.model.bert if settings.bert else None
+            self.step = Trainer(self.model, bert, settings, self.hardware).step
             return
         self.model = (
-            TransformersHPT(self.model, name == "released recipe") if args.method == "hpt" else TorchUMPMG(self.model)
+            TransformersHPT(self.model, name == "released recipe")
+            if args.method == "hpt"
+            else TorchUMPMG(self.model)
         )
         self.model.to(self.hardware.device)
-        if name != "released recipe":
-            self.hardware.keep_freed_memory()
+        speedups.avoid_cudnn_attention()
+        if name != "released recipe" and self.hardware.device.type == "cpu":
+            speedups.keep_freed_memory()
         if "compiled" in name:
             self.model.mlm.bert.compile(dynamic=True)
-        self.optimiser = torch.optim.Adam(self.model.parameters(), options.lr, fused=name != "released recipe" or None)
+        self.optimiser = torch.optim.Adam(
+            self.model.parameters(), settings.lr, fused=name != "released recipe" or None
+        )
         self.scaler = self.hardware.scaler()
 
     def rival_step(self, tokens: Tokens, rows: list[int]) -> None:
@@ -147,12 +130,14 @@ class Contender:
 
     def predict(self, rows: list[int]) -> None:
         if self.name.startswith("ours"):
-            self.labeller.answers(self.tokens.subset(rows))
+            answers(self.calibrated, self.tokens.subset(rows))
             return
         if self.name.startswith("tuned"):
             rows = sorted(rows, key=lambda row: len(self.tokens.texts[row]))
         self.model.eval()
-        size = self.size * (1 if len(self.tokens.texts[rows[-1]]) > 64 and self.hardware.device.type == "cpu" else 4)
+        size = self.size * (
+            1 if len(self.tokens.texts[rows[-1]]) > 64 and self.hardware.device.type == "cpu" else 4
+        )
         for first in range(0, len(rows), size):
             with torch.no_grad(), self.hardware.autocast():
                 self.model.predict(self.tokens.batch(rows[first : first + size])).cpu()
@@ -163,8 +148,8 @@ def play(task: str, number: int, count: int) -> Turn:
     c = Contender.current
     c.hardware = c.settings[task]
     if c.name.startswith("ours"):
-        c.labeller.hardware = c.hardware
-    if c.halved:  # it needs half the batch to fit in memory, and its time does not depend on the text
+        c.calibrated.hardware = c.hardware
+    if c.halved:  # only half the batch fits in memory, and its time does not depend on the text
         count = min(count, max(1, c.size // 2))
     rows = list(range(number * c.per_round, number * c.per_round + count))
     seconds = timed(lambda: getattr(c, task)(rows), c.hardware.device)
@@ -174,7 +159,9 @@ def play(task: str, number: int, count: int) -> Turn:
     elif sys.platform != "win32":
         import resource
 
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
     return Turn(seconds / len(rows), [len(c.tokens.texts[row]) for row in rows], peak / 1e9)
 
 
@@ -184,21 +171,38 @@ def profile(task: str, count: int) -> str:
         seconds = play(task, 1, count).seconds * count
     shares: Counter[str] = Counter()
     for event in profiler.key_averages():
-        kind = next((kind for kind, names in OPERATORS.items() if re.search(names, event.key)), "other operators")
+        kind = next(
+            (kind for kind, names in OPERATORS.items() if re.search(names, event.key)),
+            "other operators",
+        )
         shares[kind] += event.self_cpu_time_total / 1e6 / seconds
     shares["Python"] = 1 - shares.total()
     return ", ".join(f"{kind} {share:.0%}" for kind, share in shares.most_common() if share >= 0.01)
 
 
 def product_rate(hardware: Hardware) -> float:
-    """Operations a second in a large product of the feed-forward block's shape: the best that any library gives."""
+    """Operations a second in a large product of the feed-forward block's shape, at best."""
     rows = 4096 if hardware.device.type == "cpu" else 65536
-    x, w = (torch.randn(n, 768, device=hardware.device, dtype=getattr(torch, hardware.precision)) for n in (rows, 3072))
-    ways = [x, x.to_mkldnn()] if x.is_cpu and ONEDNN_IS_QUICKER and x.dtype == torch.float32 else [x]
-    return 2 * rows * w.numel() / min(timed(partial(F.linear, x, w), hardware.device) for x in ways * 30)
+    x, w = (
+        torch.randn(n, 768, device=hardware.device, dtype=getattr(torch, hardware.precision))
+        for n in (rows, 3072)
+    )
+    ways = (
+        [x, x.to_mkldnn()]
+        if x.is_cpu and speedups.ONEDNN_IS_QUICKER and x.dtype == torch.float32
+        else [x]
+    )
+    return (
+        2
+        * rows
+        * w.numel()
+        / min(timed(partial(F.linear, x, w), hardware.device) for x in ways * 30)
+    )
 
 
-def duel(players: dict[str, ProcessPoolExecutor], task: str, count: int, rounds: int) -> list[list[Turn]]:
+def duel(
+    players: dict[str, ProcessPoolExecutor], task: str, count: int, rounds: int
+) -> list[list[Turn]]:
     """Each player's turns, after a round that warms up."""
     turns: dict[str, list[Turn]] = {name: [] for name in players}
     for number in range(rounds + 1):
@@ -208,13 +212,29 @@ def duel(players: dict[str, ProcessPoolExecutor], task: str, count: int, rounds:
     return [own[1:] for own in turns.values()]
 
 
-def table_row(name: str, task: str, turns: list[Turn], ours: list[Turn], rate: float, args: Namespace) -> list[str]:
+def table_row(
+    name: str, task: str, turns: list[Turn], ours: list[Turn], rate: float, args: Namespace
+) -> list[str]:
     ratio = median(theirs.seconds / our.seconds for theirs, our in zip(turns, ours, strict=True))
     config, training = ENCODERS[args.encoder], task == "train"
-    share = median(needed_flops(config, t.lengths, training) / len(t.lengths) / t.seconds for t in turns) / rate
+    share = (
+        median(
+            needed_flops(config, t.lengths, training) / len(t.lengths) / t.seconds for t in turns
+        )
+        / rate
+    )
     shown_share = f"{share:.0%}" if args.method == "hpt" and name != "released recipe" else ""
-    peak = f"{turns[-1].peak:.1f}" + " (half the batch)" * (len(turns[0].lengths) < len(ours[0].lengths))
-    return [task, name, f"{1000 * median(t.seconds for t in turns):.4g}", f"{ratio:.2f}x", shown_share, peak * training]
+    peak = f"{turns[-1].peak:.1f}" + " (half the batch)" * (
+        len(turns[0].lengths) < len(ours[0].lengths)
+    )
+    return [
+        task,
+        name,
+        f"{1000 * median(t.seconds for t in turns):.4g}",
+        f"{ratio:.2f}x",
+        shown_share,
+        peak * training,
+    ]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -223,10 +243,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--encoder", choices=ENCODERS, default="base")
     parser.add_argument("--texts", choices=LENGTHS, default="long")
     parser.add_argument("--device")
-    parser.add_argument("--precision", choices=PRECISIONS, help="of ours and of tuned alike (default: as the commands)")
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="of ours and of tuned alike (default: as the commands)",
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, help="training steps a round")
-    parser.add_argument("--no-released", action="store_true", help="leave out the slowest contender")
+    parser.add_argument(
+        "--no-released", action="store_true", help="leave out the slowest contender"
+    )
     args = parser.parse_args(argv)
     settings = hardware_by_task(args.device, args.precision)
     hardware = settings["train"]
@@ -248,16 +274,22 @@ def main(argv: list[str] | None = None) -> None:
             with player(name) as they:
                 for task, count in counts.items():
                     theirs, ours = duel({name: they, "ours": we}, task, count, args.rounds)
-                    rows[task, rivals.index(name)] = table_row(name, task, theirs, ours, rates[task], args)
+                    rows[task, rivals.index(name)] = table_row(
+                        name, task, theirs, ours, rates[task], args
+                    )
                     rows[task, len(rivals)] = table_row("ours", task, ours, ours, rates[task], args)
         profiles = [
-            f"Our time to {task}: {we.submit(profile, task, n).result()}" for task, n in counts.items() if on_cpu
+            f"Our time to {task}: {we.submit(profile, task, n).result()}"
+            for task, n in counts.items()
+            if on_cpu
         ]
     model = f"HPT with {args.encoder}" if hpt else "UMP-MG"
     where = torch.cuda.get_device_name() if hardware.device.type == "cuda" else hardware.device
-    print(f"{model}, {args.texts} texts, batch {args.batch_size}, on {where}; medians of {args.rounds} rounds")
+    print(f"{model}, {args.texts} texts, batch {args.batch_size}, on {where}")
+    print(f"Medians of {args.rounds} rounds")
     for task in counts:
-        print(f"To {task}: {settings[task].precision}, whose matrix products reach {rates[task] / 1e9:,.0f} GFLOP/s")
+        rate = f"{rates[task] / 1e9:,.0f} GFLOP/s"
+        print(f"To {task}: {settings[task].precision}, whose matrix products reach {rate}")
     header = ["", "contender", "ms a text", "ours is faster by", "share of the rate", "peak GB"]
     table = [header, *(rows[task, place] for task in counts for place in range(len(rivals) + 1))]
     print("", markdown(table), *profiles, sep="\n")

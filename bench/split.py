@@ -6,11 +6,11 @@ python -m bench.split products.csv amazon --text Title --labels Cat1 Cat2 Cat3
 import argparse
 from pathlib import Path
 
-from benchmarks import published_split
-from checkpoint import write
-from console import command
-from corpora import read_examples
-from tables import Table
+from support.cli import command
+from support.named_data import published_split
+from support.own_data import read_examples
+from support.run_folder import write
+from support.tables import Table
 
 
 @command()
@@ -21,11 +21,14 @@ def main() -> None:
     parser.add_argument("--text", nargs="+", required=True)
     parser.add_argument("--labels", nargs="+", required=True)
     args = parser.parse_args()
-    examples = read_examples(Table(args.table, "utf-8", {"--text": [args.text], "--labels": [args.labels]}), ">", {})
+    examples = read_examples(
+        Table(args.table, "utf-8", {"--text": [args.text], "--labels": [args.labels]}), ">", {}
+    )
     args.folder.mkdir(parents=True)
     for name, rows in published_split(len(examples)).items():
         write(
-            args.folder / f"{name}.jsonl", [{"text": examples[row].text, "labels": examples[row].paths} for row in rows]
+            args.folder / f"{name}.jsonl",
+            [{"text": examples[row].text, "labels": examples[row].paths} for row in rows],
         )
 
 

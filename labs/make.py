@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 EXERCISES = {  # in order. name: lab, file, function
-    "attention": (1, "bert.py", "attention"),
+    "attention": (1, "attention.py", "attention"),
     "published_names": (1, "bert.py", "published_names"),
     "word_scores": (1, "bert.py", "Bert.word_scores"),
     "zmlce": (2, "losses.py", "zmlce"),
@@ -18,12 +18,13 @@ EXERCISES = {  # in order. name: lab, file, function
     "level_prompt": (2, "hpt.py", "level_prompt"),
     "normalise": (3, "gcn.py", "normalise"),
     "convolution": (3, "gcn.py", "GCN.forward"),
-    "causal_mask": (3, "bert.py", "causal_mask"),
+    "causal_mask": (3, "attention.py", "causal_mask"),
     "structure_aware": (3, "ump_mg.py", "structure_aware"),
     "best_extensions": (3, "ump_mg.py", "best_extensions"),
 }
 COPIED = [
     "*.py",
+    "support/*.py",
     "LICENSE",
     "examples/shop.csv",
     "taxonomies/*",
@@ -32,6 +33,12 @@ COPIED = [
     "labs/fill_mask.py",
     "labs/test_labs.py",
 ]
+PYTEST_INI = """[pytest]
+testpaths = labs
+pythonpath = .
+markers = lab
+addopts = --tb=short --assert=plain
+"""
 
 
 def locate(source: str, function: str) -> ast.FunctionDef:
@@ -48,13 +55,19 @@ def with_body(source: str, function: str, body: str) -> str:
     kept = node.body[0].end_lineno if ast.get_docstring(node) else node.body[0].lineno - 1
     indent = " " * node.body[0].col_offset
     return "".join(
-        [*lines[:kept], *(f"{indent}{line}".rstrip() + "\n" for line in body.splitlines()), *lines[node.end_lineno :]]
+        [
+            *lines[:kept],
+            *(f"{indent}{line}".rstrip() + "\n" for line in body.splitlines()),
+            *lines[node.end_lineno :],
+        ]
     )
 
 
 def fill(folder: Path, name: str, body: str) -> None:
     _, file, function = EXERCISES[name]
-    (folder / file).write_text(with_body((folder / file).read_text("utf-8"), function, body), "utf-8")
+    (folder / file).write_text(
+        with_body((folder / file).read_text("utf-8"), function, body), "utf-8"
+    )
 
 
 def make(folder: Path, blank: list[str]) -> None:
@@ -63,11 +76,10 @@ def make(folder: Path, blank: list[str]) -> None:
     for path in [path for pattern in COPIED for path in ROOT.glob(pattern)]:
         (folder / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / path.relative_to(ROOT))
-    (folder / "pytest.ini").write_text(
-        "[pytest]\ntestpaths = labs\npythonpath = .\nmarkers = lab\naddopts = --tb=short --assert=plain\n"
-    )
+    (folder / "pytest.ini").write_text(PYTEST_INI)
     for name in blank:
-        fill(folder, name, f'raise NotImplementedError("exercise {name}: check it with pytest -m lab -k {name}")')
+        message = f"exercise {name}: check it with pytest -m lab -k {name}"
+        fill(folder, name, f'raise NotImplementedError("{message}")')
 
 
 def restore(folder: Path, name: str) -> Path:
@@ -75,10 +87,15 @@ def restore(folder: Path, name: str) -> Path:
     _, file, function = EXERCISES[name]
     source = (ROOT / file).read_text("utf-8")
     node = locate(source, function)
-    body = [line[node.body[0].col_offset :] for line in source.splitlines()[node.body[0].end_lineno : node.end_lineno]]
+    body = [
+        line[node.body[0].col_offset :]
+        for line in source.splitlines()[node.body[0].end_lineno : node.end_lineno]
+    ]
     locate((folder / file).read_text("utf-8"), function)  # fail before anything is written
     (folder / "attempts").mkdir(exist_ok=True)
-    saved = next(path for n in count(1) if not (path := folder / "attempts" / f"{name}-{n}.txt").exists())
+    saved = next(
+        path for n in count(1) if not (path := folder / "attempts" / f"{name}-{n}.txt").exists()
+    )
     shutil.copyfile(folder / file, saved)
     fill(folder, name, "\n".join(body))
     return saved
@@ -87,8 +104,15 @@ def restore(folder: Path, name: str) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("--lab", type=int, choices=[1, 2, 3], help="blank only this lab's exercises")
-    parser.add_argument("--restore", choices=EXERCISES, metavar="NAME", help="solve this exercise in an existing DIR")
+    parser.add_argument(
+        "--lab", type=int, choices=[1, 2, 3], help="blank only this lab's exercises"
+    )
+    parser.add_argument(
+        "--restore",
+        choices=EXERCISES,
+        metavar="NAME",
+        help="solve this exercise in an existing DIR",
+    )
     args = parser.parse_args()
     if not args.restore:
         blank = [name for name, (lab, _, _) in EXERCISES.items() if args.lab in (None, lab)]
@@ -97,11 +121,15 @@ def main() -> None:
         return
     _, file, function = EXERCISES[args.restore]
     try:
-        print(f"Restored {function} in {file}. The file as you had it is {restore(args.folder, args.restore)}")
+        saved = restore(args.folder, args.restore)
+        print(f"Restored {function} in {file}. The file as you had it is {saved}")
     except SyntaxError as error:
-        sys.exit(f"error: {file} has a syntax error on line {error.lineno}. Mend that line or replace it with `pass`")
+        sys.exit(
+            f"error: {file} has a syntax error on line {error.lineno}. "
+            "Mend that line or replace it with `pass`"
+        )
     except (OSError, KeyError):
-        sys.exit(f"error: found no {function} in {args.folder / file}. Is {args.folder} your starter copy?")
+        sys.exit(f"error: found no {function} in {args.folder / file}. Is that your starter copy?")
 
 
 if __name__ == "__main__":

@@ -10,9 +10,10 @@ import torch
 
 import pretrained
 import train
-from console import InputError
 from data import Batch
-from options import parse
+from support import flags as command_line
+from support.cli import InputError
+from support.run_folder import read
 from taxonomy import Taxonomy
 
 ROOT = Path(__file__).parent.parent
@@ -26,6 +27,14 @@ PATHS = [
 ]
 WORDS = ["purr", "meow", "bark", "acorn", "leaf", "rock"]  # each gives one path away
 FILLER = "the a is about text of it we saw here there today big small".split()  # noqa: SIM905
+
+
+def parse(argv):
+    return command_line.parse([str(word) for word in argv], train.METHODS)
+
+
+def metrics(folder):
+    return read(folder / "metrics.json")
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +111,12 @@ def write_corpus(path, rows=240, several=False):
             own = draw.sample(range(len(PATHS)), 2 if several and draw.random() < 0.3 else 1)
             words = draw.sample(FILLER, 3) + [WORDS[i] for i in own]
             print(
-                json.dumps({"text": " ".join(draw.sample(words, len(words))), "labels": [PATHS[i] for i in own]}),
+                json.dumps(
+                    {
+                        "text": " ".join(draw.sample(words, len(words))),
+                        "labels": [PATHS[i] for i in own],
+                    }
+                ),
                 file=file,
             )
     return path
@@ -118,7 +132,11 @@ def flags(encoder, corpus):
     """The command line of a small run."""
 
     def flags(method, out, *more):
-        own = ["--width", 32, "--layers", 1] if method == "ump_mg" else ["--encoder", encoder, "--new-lr-factor", 2]
+        own = (
+            ["--width", 32, "--layers", 1]
+            if method == "ump_mg"
+            else ["--encoder", encoder, "--new-lr-factor", 2]
+        )
         epochs = 24 if method == "hpt" else 12  # a random encoder must learn its words first
         common = [
             "--method",
@@ -134,7 +152,10 @@ def flags(encoder, corpus):
             "--lr",
             5e-3,
         ]
-        return [str(word) for word in [*common, "--device", "cpu", "--precision", "float32", *own, *more]]
+        return [
+            str(word)
+            for word in [*common, "--device", "cpu", "--precision", "float32", *own, *more]
+        ]
 
     return flags
 
@@ -142,7 +163,10 @@ def flags(encoder, corpus):
 @pytest.fixture(scope="session")
 def runs(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    return {method: train.train(parse(flags(method, folder / method))) for method in ("hpt", "ump_mg")}
+    return {
+        method: train.train(parse(flags(method, folder / method))).path
+        for method in ("hpt", "ump_mg")
+    }
 
 
 class Handler(BaseHTTPRequestHandler):

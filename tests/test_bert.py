@@ -10,14 +10,17 @@ from safetensors.torch import load_file, save_file
 from torch.nn.utils.rnn import pad_sequence
 
 import pretrained
-from bert import Bert, Config, Packing, attend, read_safetensors
-from console import InputError
+from bert import Bert, BertConfig, read_safetensors
 from data import Batch, Specials, Tokens
+from support.cli import InputError
 
 
 def compare(ours, theirs, lengths, atol=1e-4):
     texts = [torch.randint(5, ours.config.vocabulary, (n,)) for n in lengths]
-    batch, ids = Batch.of([text.tolist() for text in texts]), pad_sequence(texts, True, theirs.config.pad_token_id)
+    batch, ids = (
+        Batch.of([text.tolist() for text in texts]),
+        pad_sequence(texts, True, theirs.config.pad_token_id),
+    )
     real = ids != theirs.config.pad_token_id
     with torch.no_grad():
         wanted = theirs.eval()(ids, attention_mask=real, output_hidden_states=True)
@@ -30,7 +33,14 @@ def compare(ours, theirs, lengths, atol=1e-4):
 
 
 @pytest.mark.parametrize(
-    "kind", ["BertForMaskedLM", "BertForPreTraining", "BertModel", "RobertaForMaskedLM", "XLMRobertaForMaskedLM"]
+    "kind",
+    [
+        "BertForMaskedLM",
+        "BertForPreTraining",
+        "BertModel",
+        "RobertaForMaskedLM",
+        "XLMRobertaForMaskedLM",
+    ],
 )
 @pytest.mark.parametrize("lengths", [(3, 11, 7), (120, 4, 99)])
 def test_equals_transformers(kind, lengths, encoder, tmp_path):
@@ -47,7 +57,9 @@ def test_equals_transformers(kind, lengths, encoder, tmp_path):
     shutil.copy(encoder / "vocab.txt", tmp_path)
     ours, _ = pretrained.load(str(tmp_path))
     assert ours.config.mlm_head == (kind != "BertModel")
-    reference = transformers.AutoModelForMaskedLM if ours.config.mlm_head else transformers.AutoModel
+    reference = (
+        transformers.AutoModelForMaskedLM if ours.config.mlm_head else transformers.AutoModel
+    )
     compare(ours, reference.from_pretrained(tmp_path), lengths)
 
 
@@ -64,15 +76,19 @@ def test_real_weights_and_tokens(name):
     )
     assert tokenizer.encode(long).ids == theirs(long)["input_ids"]
     assert (
-        Tokens(tokenizer, [long], 300).texts[0].tolist() == theirs(long, truncation=True, max_length=300)["input_ids"]
+        Tokens(tokenizer, [long], 300).texts[0].tolist()
+        == theirs(long, truncation=True, max_length=300)["input_ids"]
     )
-    assert tokenizer.encode(" HIV/AIDS", add_special_tokens=False).ids == theirs("HIV/AIDS")["input_ids"][1:-1]
+    assert (
+        tokenizer.encode(" HIV/AIDS", add_special_tokens=False).ids
+        == theirs("HIV/AIDS")["input_ids"][1:-1]
+    )
     assert Specials.of(tokenizer)[:2] == (theirs.sep_token_id, theirs.mask_token_id)
 
 
 def test_last_layer_at_some_rows_equals_all_rows_gradients_too():
     bert, lengths, rows = (
-        scrambled(Bert(Config(9, 12, 2, 3, 20, 16))),
+        scrambled(Bert(BertConfig(9, 12, 2, 3, 20, 16))),
         torch.tensor([4, 7, 2]),
         torch.tensor([12, 0, 3, 11]),
     )
@@ -84,34 +100,29 @@ def test_last_layer_at_some_rows_equals_all_rows_gradients_too():
     )
 
 
-@pytest.mark.parametrize("lengths", [(3, 6, 2), (4, 4), (100, 5)])
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("dtype, d", [(torch.float32, 5), (torch.bfloat16, 5), (torch.float64, 200)])  # each path
-def test_packed_attention_equals_the_padded_formula(lengths, causal, dtype, d):
-    q, kv = (torch.randn(sum(lengths), *shape, dtype=dtype, requires_grad=True) for shape in ((3, d), (2, 3, d)))
-    close = {"atol": 0.06, "rtol": 0.03} if dtype == torch.bfloat16 else {}
-    texts, weights = Packing(torch.tensor(lengths), q), torch.randn_like(q)
-    Q, K, V = (pad_sequence(x.split(lengths), True) for x in (q, kv[:, 0], kv[:, 1]))
-    visible = texts.real[:, None, None] & (torch.ones(max(lengths), max(lengths)).tril(0 if causal else 999) > 0)
-    scores = torch.einsum("bqhd,bkhd->bhqk", Q, K).masked_fill(~visible, -torch.inf) / d**0.5
-    results = [attend(q, kv, texts, texts, causal), torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), V)[texts.real]]
-    torch.testing.assert_close(*results, **close)
-    torch.testing.assert_close(*(torch.autograd.grad((h * weights).sum(), [q, kv]) for h in results), **close)
-
-
 def test_safetensors_of_each_type(tmp_path):
-    tensors = {str(t): torch.randn(3, 5).to(t) for t in (torch.float32, torch.float16, torch.bfloat16, torch.float64)}
+    tensors = {
+        str(t): torch.randn(3, 5).to(t)
+        for t in (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+    }
     unused = {"mask": torch.ones(3).bool(), "ids": torch.ones(3).int(), "empty": torch.ones(0, 4)}
     save_file(tensors | unused, tmp_path / "x", metadata={"format": "pt"})
     torch.testing.assert_close(read_safetensors(tmp_path / "x"), tensors)
 
 
 def test_old_names_in_a_bin_file(encoder, tmp_path):
-    folder = shutil.copytree(encoder, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
+    folder = shutil.copytree(
+        encoder, tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors")
+    )
     weights = load_file(encoder / "model.safetensors")
-    old = {k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in weights.items()}
+    old = {
+        k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v
+        for k, v in weights.items()
+    }
     torch.save(old, folder / "pytorch_model.bin")
-    torch.testing.assert_close(*(pretrained.load(str(f))[0].state_dict() for f in (folder, encoder)))
+    torch.testing.assert_close(
+        *(pretrained.load(str(f))[0].state_dict() for f in (folder, encoder))
+    )
 
 
 class Trap:
@@ -123,7 +134,9 @@ class Trap:
 
 
 def test_a_weight_file_runs_no_code(encoder, tmp_path):
-    folder = shutil.copytree(encoder, tmp_path / "e", ignore=shutil.ignore_patterns("*.safetensors"))
+    folder = shutil.copytree(
+        encoder, tmp_path / "e", ignore=shutil.ignore_patterns("*.safetensors")
+    )
     torch.save({"x": Trap(tmp_path / "ran")}, folder / "pytorch_model.bin")
     with pytest.raises(InputError, match="pytorch_model.bin"):
         pretrained.load(str(folder))
@@ -160,4 +173,6 @@ def test_stored_padding_is_cleared_and_case_is_kept(tmp_path):
     tokenizer.enable_padding(length=9)
     tokenizer.enable_truncation(3)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    assert pretrained.read_tokenizer(str(tmp_path), tmp_path / "tokenizer.json").encode("cat Cat").ids == [2, 5, 6, 3]
+    assert pretrained.read_tokenizer(str(tmp_path), tmp_path / "tokenizer.json").encode(
+        "cat Cat"
+    ).ids == [2, 5, 6, 3]

@@ -9,7 +9,7 @@ from torch_geometric.nn import GATConv, GCNConv
 from gat import GAT
 from gcn import GCN, normalise
 from taxonomy import Taxonomy
-from ump_mg import Sizes, StructureExtractor
+from ump_mg import StructureExtractor, UMPMGConfig
 
 LOPSIDED = torch.zeros(5, 5)
 LOPSIDED[[1, 2, 3, 3, 4, 0], [0, 0, 0, 1, 3, 4]] = 1
@@ -21,15 +21,25 @@ def edge_index(adjacency):
 
 @pytest.mark.parametrize("heads", [1, 3])
 def test_gat_equals_gatconv(heads):
-    ours, theirs, g = scrambled(GAT(12, heads), 0.5), GATConv(12, 12 // heads, heads, bias=False), torch.randn(5, 12)
+    ours, theirs, g = (
+        scrambled(GAT(12, heads), 0.5),
+        GATConv(12, 12 // heads, heads, bias=False),
+        torch.randn(5, 12),
+    )
     theirs.load_state_dict(
-        {"lin.weight": ours.W.weight, "att_src": ours.a_sender[None], "att_dst": ours.a_receiver[None]}
+        {
+            "lin.weight": ours.W.weight,
+            "att_src": ours.a_sender[None],
+            "att_dst": ours.a_receiver[None],
+        }
     )
     adjacency, wanted = (LOPSIDED + torch.eye(5)).bool(), theirs(g, edge_index(LOPSIDED)).relu()
     torch.testing.assert_close(ours(g, adjacency)[0], wanted)
     results = [ours(g, adjacency, slice(3, None))[0], ours(g, adjacency)[0][3:]]
     torch.testing.assert_close(*results)
-    torch.testing.assert_close(*(torch.autograd.grad(h.sum(), list(ours.parameters())) for h in results))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(h.sum(), list(ours.parameters())) for h in results)
+    )
 
 
 def test_gcn_equals_a_loop_over_eq_6():
@@ -37,7 +47,11 @@ def test_gcn_equals_a_loop_over_eq_6():
     edges = [(j, i) for i in range(5) for j in range(5) if i == j or LOPSIDED[i, j]]
     wanted = layer.b.repeat(5, 1)
     for j, i in edges:
-        wanted[i] += h[j] @ layer.W.weight.T / math.sqrt(sum(a == j for a, _ in edges) * sum(b == i for _, b in edges))
+        wanted[i] += (
+            h[j]
+            @ layer.W.weight.T
+            / math.sqrt(sum(a == j for a, _ in edges) * sum(b == i for _, b in edges))
+        )
     torch.testing.assert_close(layer(h, normalise(LOPSIDED)), wanted.relu())
 
 
@@ -49,16 +63,26 @@ def test_undirected_gcn_equals_gcnconv():
         random_tree(random.Random(1)).top_down(),
     )
     theirs.load_state_dict({"lin.weight": ours.W.weight, "bias": ours.b})
-    torch.testing.assert_close(ours(h, normalise((down | down.T).float())), theirs(h, edge_index(down | down.T)).relu())
+    torch.testing.assert_close(
+        ours(h, normalise((down | down.T).float())), theirs(h, edge_index(down | down.T)).relu()
+    )
 
 
 @pytest.mark.parametrize(
     "graph, reaches_up, reaches_down",
-    [("top_down", False, True), ("bottom_up", True, False), ("undirected", True, True), ("both", True, True)],
+    [
+        ("top_down", False, True),
+        ("bottom_up", True, False),
+        ("undirected", True, True),
+        ("both", True, True),
+    ],
 )
 def test_direction(graph, reaches_up, reaches_down):
     tree = Taxonomy(PATHS)
-    extractor, (*ancestors, leaf) = StructureExtractor(tree, Sizes(graph, 32, graph_layers=3)), tree.labels(PATHS[:1])
+    extractor, (*ancestors, leaf) = (
+        StructureExtractor(tree, UMPMGConfig(graph, 32, graph_layers=3)),
+        tree.labels(PATHS[:1]),
+    )
 
     def moved_by(node):
         before = extractor()

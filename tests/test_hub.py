@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 
 import pretrained
-from console import InputError
+from support.cli import InputError
 
 FILES = "/some/encoder/resolve/main/"
 

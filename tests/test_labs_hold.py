@@ -1,4 +1,4 @@
-"""The labs cannot rot: their checks fail on a blank, pass on the solution, and name the usual mistakes."""
+"""The labs' checks fail on a blank, pass on the solution, and name the usual mistakes."""
 
 import re
 import subprocess
@@ -15,14 +15,26 @@ WRONG = [
     ("convolution", "return F.relu(self.b + normalised.T @ self.W(h))", "transposed"),
     ("edge_weights", "s = F.leaky_relu(receiving[..., None] + sending[:, None], 0.2)\nreturn s.masked_fill(~adjacency.T, -torch.inf).softmax(-1)", "transposed"),  # noqa: E501
     ("normalise", "edges = adjacency + torch.eye(len(adjacency))\nreturn edges / edges.sum(1, keepdim=True)", "row normalisation"),  # noqa: E501
-    ("causal_mask", "return torch.ones(steps, steps, dtype=torch.bool, device=device)", "causal mask is missing"),
+    ("causal_mask", "return torch.ones(steps, steps, dtype=torch.bool, device=device)", "causal mask is missing"),  # noqa: E501
 ]  # fmt: skip
 
 
 def check(folder, *more):
     """The exercises that pass and that fail in a starter copy, and what pytest said."""
-    command = [sys.executable, "-B", "-m", "pytest", "--disable-plugin-autoload", "-v", "-m", "lab", *more]
-    out = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace").stdout
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "pytest",
+        "--disable-plugin-autoload",
+        "-v",
+        "-m",
+        "lab",
+        *more,
+    ]
+    out = subprocess.run(
+        command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+    ).stdout
     return re.findall(r"::test_(\w+) PASSED", out), re.findall(r"::test_(\w+) FAILED", out), out
 
 
@@ -37,10 +49,15 @@ def test_solving_in_order(tmp_path):
     for name in NAMES:
         make.restore(tmp_path, name)
         assert check(tmp_path, "-k", name)[:2] == ([name], [])
-    assert all(path.read_text("utf-8") == (make.ROOT / path.name).read_text("utf-8") for path in tmp_path.glob("*.py"))
+    assert all(
+        path.read_text("utf-8") == (make.ROOT / path.name).read_text("utf-8")
+        for path in tmp_path.glob("*.py")
+    )
 
 
-@pytest.mark.parametrize("name, body, message", WRONG, ids=[f"{name}-{message}" for name, _, message in WRONG])
+@pytest.mark.parametrize(
+    "name, body, message", WRONG, ids=[f"{name}-{message}" for name, _, message in WRONG]
+)
 def test_the_usual_mistakes_are_named(name, body, message, tmp_path):
     make.make(tmp_path, [])
     make.fill(tmp_path, name, body)

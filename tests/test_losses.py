@@ -22,7 +22,11 @@ def test_masking_rates():
     ids, maskable = torch.full((200_000,), 7), torch.arange(200_000) % 2 == 0
     changed, rows = mask_words(ids, maskable, 4, 1000)
     assert maskable[rows].all() and (changed[~maskable] == 7).all() and (ids == 7).all()
-    shares = [len(rows) / 100_000, (changed[rows] == 4).float().mean(), (changed[rows] == 7).float().mean()]
+    shares = [
+        len(rows) / 100_000,
+        (changed[rows] == 4).float().mean(),
+        (changed[rows] == 7).float().mean(),
+    ]
     assert shares == pytest.approx([0.15, 0.8, 0.1], abs=0.01)
 
 
@@ -33,4 +37,6 @@ def test_mlm_loss_is_a_mean_and_0_without_masks():
 
 def test_sequence_loss_is_eq_9():
     scores, labels = torch.randn(5, 4), torch.tensor([0, 3, 1, 2, 3])
-    torch.testing.assert_close(sequence_loss(scores, labels, 2), -scores.softmax(1)[range(5), labels].prod().log() / 2)
+    torch.testing.assert_close(
+        sequence_loss(scores, labels, 2), -scores.softmax(1)[range(5), labels].prod().log() / 2
+    )

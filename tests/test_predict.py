@@ -6,16 +6,14 @@ import shutil
 
 import pytest
 import torch
-from conftest import PATHS, WORDS, failure
+from conftest import PATHS, WORDS, failure, parse
 from test_bert import Trap
 
-import benchmarks
-import checkpoint
 import predict
 import train
-from console import InputError
-from options import parse
 from predict import Classifier
+from support import named_data, run_folder
+from support.cli import InputError
 
 
 @pytest.fixture(params=["hpt", "ump_mg"])
@@ -29,7 +27,10 @@ def printed(capsys, *argv):
 
 
 def test_arguments_standard_input_and_python_agree(run, tmp_path, capsys, monkeypatch):
-    texts, moved = [f"we saw a {WORDS[0]}", "", f"it is the {WORDS[2]}"], shutil.copytree(run, tmp_path / "moved")
+    texts, moved = (
+        [f"we saw a {WORDS[0]}", "", f"it is the {WORDS[2]}"],
+        shutil.copytree(run, tmp_path / "moved"),
+    )
     answers = Classifier.load(moved).predict(texts)
     assert [answer["paths"] for answer in answers] == [[list(PATHS[0])], [], [list(PATHS[2])]]
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\r\n".join(texts).encode())))
@@ -37,26 +38,44 @@ def test_arguments_standard_input_and_python_agree(run, tmp_path, capsys, monkey
 
 
 def test_it_streams(run):
-    assert next(Classifier.load(run).stream(itertools.repeat("we saw a rock"), chunk=8))["paths"] == [["stone"]]
+    assert next(Classifier.load(run).stream(itertools.repeat("we saw a rock"), chunk=8))[
+        "paths"
+    ] == [["stone"]]
 
 
 def test_top_k(run):
     classifier = Classifier.load(run)
-    (plain,), (more,) = classifier.predict("a purr meow"), classifier.predict("a purr meow", top_k=4)
-    assert more["paths"][0] == plain["paths"][0] and len(set(map(tuple, more["paths"])) & set(PATHS)) == 4
-    assert more["scores"][1:] == sorted(more["scores"][1:], reverse=True) and sum(more["scores"]) <= 1.001
+    (plain,), (more,) = (
+        classifier.predict("a purr meow"),
+        classifier.predict("a purr meow", top_k=4),
+    )
+    assert (
+        more["paths"][0] == plain["paths"][0]
+        and len(set(map(tuple, more["paths"])) & set(PATHS)) == 4
+    )
+    assert (
+        more["scores"][1:] == sorted(more["scores"][1:], reverse=True)
+        and sum(more["scores"]) <= 1.001
+    )
     assert len(classifier.predict("purr", top_k=99)[0]["paths"]) == len(PATHS)
 
 
 def test_min_confidence_stops_at_the_deepest_sure_label(run):
     classifier = Classifier.load(run)
-    classifier.labeller.calibration[:] = torch.tensor([[0, 3.0], [0, 1.0], [0, -1.0]])  # 0.95, 0.73, 0.27
-    paths = [classifier.predict("we saw a purr", min_confidence=p)[0]["paths"] for p in (0.2, 0.5, 0.9, 0.99)]
+    classifier.calibrated.calibration[:] = torch.tensor(
+        [[0, 3.0], [0, 1.0], [0, -1.0]]
+    )  # 0.95, 0.73, 0.27
+    paths = [
+        classifier.predict("we saw a purr", min_confidence=p)[0]["paths"]
+        for p in (0.2, 0.5, 0.9, 0.99)
+    ]
     assert paths == [[["animal", "cat", "kitten"]], [["animal", "cat"]], [["animal"]], []]
 
 
 def test_columns_are_kept_and_no_text_becomes_a_formula(runs, tmp_path, capsys):
-    (tmp_path / "in.csv").write_text('Title,text,paths,=n\nwe saw a rock,@t,=1+1,-5\n,,,\n" +bark",x,y,-5+A1\n')
+    (tmp_path / "in.csv").write_text(
+        'Title,text,paths,=n\nwe saw a rock,@t,=1+1,-5\n,,,\n" +bark",x,y,-5+A1\n'
+    )
     argv = [runs["hpt"], "--input", tmp_path / "in.csv", "--text", "title"]
     first, empty, _ = printed(capsys, *argv)
     assert first | {"scores": 0} == {
@@ -71,7 +90,17 @@ def test_columns_are_kept_and_no_text_becomes_a_formula(runs, tmp_path, capsys):
     assert empty["paths"] == []
     printed(capsys, *argv, "--output", tmp_path / "out.csv")
     rows = list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
-    assert rows[0] == ["Title", "text", "paths", "'=n", "level_1", "level_2", "level_3", "predicted_paths", "scores"]
+    assert rows[0] == [
+        "Title",
+        "text",
+        "paths",
+        "'=n",
+        "level_1",
+        "level_2",
+        "level_3",
+        "predicted_paths",
+        "scores",
+    ]
     assert rows[1][:-1] == ["we saw a rock", "'@t", "'=1+1", "-5", "stone", "", "", "stone"]
     assert rows[2] == [""] * 9 and rows[3][:4] == ["' +bark", "x", "y", "'-5+A1"]
     assert "never overwritten" in failure(predict.main, [*argv, "--output", tmp_path / "in.csv"])
@@ -80,16 +109,19 @@ def test_columns_are_kept_and_no_text_becomes_a_formula(runs, tmp_path, capsys):
 def test_a_broken_input_writes_nothing(runs, tmp_path):
     (tmp_path / "in.csv").write_text("text,n\nrock,1\nrock,1,2\n")
     assert "row 3" in failure(
-        predict.main, [runs["hpt"], "--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv"]
+        predict.main,
+        [runs["hpt"], "--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv"],
     )
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
 
 
 def test_score_gives_the_runs_test_scores_and_counts_unknown_labels(run, corpus, tmp_path, capsys):
-    test = benchmarks.load(parse(["--data", str(corpus)])).splits["test"]
-    checkpoint.write(tmp_path / "x.jsonl", [{"text": text, "labels": paths} for text, paths in test])
+    test = named_data.load(parse(["--data", str(corpus)])).splits["test"]
+    run_folder.write(
+        tmp_path / "x.jsonl", [{"text": text, "labels": paths} for text, paths in test]
+    )
     scores = Classifier.load(run, "cpu").score(tmp_path / "x.jsonl")
-    assert scores.items() <= checkpoint.read(run / "metrics.json")["test"].items()
+    assert scores.items() <= run_folder.read(run / "metrics.json")["test"].items()
     (tmp_path / "x.csv").write_text("text,labels\nwe saw a rock,STONE > flint\n")
     predict.main([str(run), "--input", str(tmp_path / "x.csv"), "--score"])
     out, err = capsys.readouterr()
@@ -112,7 +144,9 @@ def test_a_run_folder_runs_no_code(runs, tmp_path):
 
 def test_score_reads_names_as_training_did(flags, tmp_path):
     (tmp_path / "x.taxonomy").write_text("Root\tPets\nPets\tCats\n")
-    (tmp_path / "train.csv").write_text("text,labels\n" + "".join(f"cat {i},Cats\n" for i in range(20)))
+    (tmp_path / "train.csv").write_text(
+        "text,labels\n" + "".join(f"cat {i},Cats\n" for i in range(20))
+    )
     train.main(flags("ump_mg", tmp_path / "run", "--data", tmp_path, "--epochs", 1))
     (tmp_path / "x.taxonomy").unlink()
     assert Classifier.load(tmp_path / "run").score(tmp_path / "train.csv")["micro_f1"] == 100
@@ -121,4 +155,6 @@ def test_score_reads_names_as_training_did(flags, tmp_path):
 def test_a_txt_file_is_lines_unless_it_has_tabs(runs, tmp_path, capsys):
     for content in ("rock, text\n", "id\ttext\n1\trock, text\n"):
         (tmp_path / "x.txt").write_text(content)
-        assert [row["text"] for row in printed(capsys, runs["hpt"], "--input", tmp_path / "x.txt")] == ["rock, text"]
+        assert [
+            row["text"] for row in printed(capsys, runs["hpt"], "--input", tmp_path / "x.txt")
+        ] == ["rock, text"]

@@ -3,25 +3,37 @@ import json
 
 import openpyxl
 import pytest
+from conftest import parse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import benchmarks
-from console import InputError
-from corpora import LABEL_COLUMNS, TEXT_COLUMNS, label_words, merge_spellings, read_examples
-from data import Example, folded, hold_out
-from options import parse
-from tables import Table
+from data import Example
+from support import named_data
+from support.cli import InputError
+from support.label_names import label_names
+from support.own_data import LABEL_COLUMNS, TEXT_COLUMNS, merge_spellings, read_examples
+from support.spelling import folded
+from support.splits import hold_out
+from support.tables import Table
 from taxonomy import with_ancestors
 
 CLEAN = 'text,a,b\n"Hello, café",Café,01\nsecond,None,\nthird,NA,HIV/AIDS > x | y\n'
-WANTED = [("Hello, café", (("Café", "01"),)), ("second", (("None",),)), ("third", (("NA", "HIV/AIDS > x | y"),))]
+WANTED = [
+    ("Hello, café", (("Café", "01"),)),
+    ("second", (("None",),)),
+    ("third", (("NA", "HIV/AIDS > x | y"),)),
+]
 
 
-def read(folder, content, name="x.csv", labels=("a", "b"), text=None, encoding="utf-8", separator=">"):
+def read(
+    folder, content, name="x.csv", labels=("a", "b"), text=None, encoding="utf-8", separator=">"
+):
     if content is not None:
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    wanted = {"--text": [text] if text else TEXT_COLUMNS, "--labels": [labels] if labels else LABEL_COLUMNS}
+    wanted = {
+        "--text": [text] if text else TEXT_COLUMNS,
+        "--labels": [labels] if labels else LABEL_COLUMNS,
+    }
     return read_examples(Table(folder / name, encoding, wanted), separator, {})
 
 
@@ -58,7 +70,9 @@ def test_a_data_row_is_not_taken_for_the_header(tmp_path):
 
 
 def test_nan_is_a_missing_level(tmp_path):
-    assert read(tmp_path, lines({"text": "x", "a": "A", "b": float("nan")}), "x.jsonl") == [("x", (("A",),))]
+    assert read(tmp_path, lines({"text": "x", "a": "A", "b": float("nan")}), "x.jsonl") == [
+        ("x", (("A",),))
+    ]
 
 
 def test_workbook(tmp_path):
@@ -81,22 +95,38 @@ def test_workbook(tmp_path):
 
 def test_merged_cells_stand_in_every_row_that_they_span(tmp_path):
     book = openpyxl.Workbook()
-    for row in [["A title"], ["text", "a", "b"], ["one", "A", "B"], ["two"], ["three", None, "C"], ["four", "D"]]:
+    for row in [
+        ["A title"],
+        ["text", "a", "b"],
+        ["one", "A", "B"],
+        ["two"],
+        ["three", None, "C"],
+        ["four", "D"],
+    ]:
         book.active.append(row)
     for cells in ("A1:C1", "B3:B5", "C3:C4", "B6:C6"):
         book.active.merge_cells(cells)
     book.save(tmp_path / "x.xlsx")
-    assert read(tmp_path, None, "x.xlsx") == read(tmp_path, "text,a,b\none,A,B\ntwo,A,B\nthree,A,C\nfour,D,\n")
+    assert read(tmp_path, None, "x.xlsx") == read(
+        tmp_path, "text,a,b\none,A,B\ntwo,A,B\nthree,A,C\nfour,D,\n"
+    )
 
 
 def test_paths_encodings_and_several_text_columns(tmp_path):
     content = "title,body,labels\né,b,A / B | A | C\n".encode("cp1252")
-    got = read(tmp_path, content, labels=None, text=["Title", "Body"], encoding="cp1252", separator="/")
+    got = read(
+        tmp_path, content, labels=None, text=["Title", "Body"], encoding="cp1252", separator="/"
+    )
     assert got == [("é b", (("A", "B"), ("C",)))]
 
 
 def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, capsys):
-    rows = [{"text": "a", "labels": []}, {"text": "b", "labels": None}, {"text": "c"}, {"text": " ", "labels": "A"}]
+    rows = [
+        {"text": "a", "labels": []},
+        {"text": "b", "labels": None},
+        {"text": "c"},
+        {"text": " ", "labels": "A"},
+    ]
     got = read(tmp_path, lines(*rows, {"text": 0, "labels": [["A", 1]]}), "x.jsonl", None)
     assert got == [("a", ()), ("0", (("A", "1"),))]
     said = capsys.readouterr().err
@@ -152,7 +182,9 @@ def test_spellings_merge_among_siblings_only(capsys):
     merged = merge_spellings({"train": [Example("x", (path,)) for path in paths]}, [])["train"]
     assert [example.paths[0] for example in merged] == [("Cats", "Food")] * 3 + [("Dogs", "food")]
     assert "'cats' as 'Cats'" in capsys.readouterr().err
-    assert merge_spellings({"train": [Example("x", (("Men’s",),))]}, [("Men's",)])["train"][0].paths == (("Men's",),)
+    assert merge_spellings({"train": [Example("x", (("Men’s",),))]}, [("Men's",)])["train"][
+        0
+    ].paths == (("Men's",),)
     with pytest.raises(InputError, match="limit of 10,000"):
         merge_spellings({"train": [Example("x", ((str(i),),)) for i in range(10_001)]}, [])
 
@@ -170,7 +202,9 @@ def test_spellings_merge_among_siblings_only(capsys):
 def test_any_text_survives_a_csv(tmp_path_factory, texts, delimiter):
     folder = tmp_path_factory.mktemp("csv")
     with (folder / "x.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=delimiter).writerows([["text", "a", "b"], *([text, "A", "B"] for text in texts)])
+        csv.writer(file, delimiter=delimiter).writerows(
+            [["text", "a", "b"], *([text, "A", "B"] for text in texts)]
+        )
     assert [example.text for example in read(folder, None)] == texts
 
 
@@ -178,7 +212,9 @@ def test_any_text_survives_a_csv(tmp_path_factory, texts, delimiter):
 @given(st.lists(st.tuples(st.integers(0, 60), st.booleans(), st.integers(0, 20)), max_size=80))
 def test_splits(rows):
     examples = [Example(f"plain {i}", (("common",),)) for i in range(24)]
-    examples += [Example(f"{'T' if upper else 't'}ext {i}", (("a", str(label)),)) for i, upper, label in rows]
+    examples += [
+        Example(f"{'T' if upper else 't'}ext {i}", (("a", str(label)),)) for i, upper, label in rows
+    ]
     splits = hold_out(examples, ["dev", "test"])
     assert sorted(sum(splits.values(), [])) == sorted(examples)
     assert {k: sorted(v) for k, v in hold_out(examples[::-1], ["dev", "test"]).items()} == {
@@ -187,12 +223,16 @@ def test_splits(rows):
     assert sum(len({folded(e.text) for e in part}) for part in splits.values()) == len(
         {folded(e.text) for e in examples}
     )
-    assert with_ancestors(e.paths[0] for e in splits["train"]) == with_ancestors(e.paths[0] for e in examples)
+    assert with_ancestors(e.paths[0] for e in splits["train"]) == with_ancestors(
+        e.paths[0] for e in examples
+    )
 
 
 def test_one_file_is_split_80_10_10_whatever_the_seed(corpus):
-    a, b = (benchmarks.load(parse(["--data", str(corpus), "--seed", seed])).splits for seed in "01")
-    assert a == b and [len(a[name]) for name in ("train", "dev", "test")] == pytest.approx([192, 24, 24], abs=2)
+    a, b = (named_data.load(parse(["--data", str(corpus), "--seed", seed])).splits for seed in "01")
+    assert a == b and [len(a[name]) for name in ("train", "dev", "test")] == pytest.approx(
+        [192, 24, 24], abs=2
+    )
 
 
 TAXONOMY = "Root\tTop/News\tC15\nTop/News\tTop/News/U.S.\tTop/News/Unused\nC15\tC151\n"
@@ -201,18 +241,22 @@ TAXONOMY = "Root\tTop/News\tC15\nTop/News\tTop/News/U.S.\tTop/News/Unused\nC15\t
 def field_folder(tmp_path, taxonomy=TAXONOMY, label="C15"):
     (folder := tmp_path / "rcv1").mkdir()
     (folder / "rcv1.taxonomy").write_text(taxonomy)
-    (folder / "rcv1_train.json").write_text(lines(*({"token": f"text {i}", "label": [0, 2, 4]} for i in range(20))))
-    (folder / "rcv1_test.json").write_text(lines({"doc_token": ["two", "words"], "doc_label": ["Top/News", label]}))
+    (folder / "rcv1_train.json").write_text(
+        lines(*({"token": f"text {i}", "label": [0, 2, 4]} for i in range(20)))
+    )
+    (folder / "rcv1_test.json").write_text(
+        lines({"doc_token": ["two", "words"], "doc_label": ["Top/News", label]})
+    )
     return parse(["--data", "rcv1", "--data-dir", str(tmp_path)])
 
 
 def test_the_fields_format(tmp_path):
-    splits, listed = benchmarks.load(field_folder(tmp_path))
+    splits, listed = named_data.load(field_folder(tmp_path))
     assert splits["test"] == [("two words", (("C15",), ("Top/News",)))]
     assert splits["dev"][0].paths == (("C15", "C151"), ("Top/News", "Top/News/U.S."))
     assert (len(splits["train"]), len(splits["dev"])) == (18, 2)
     (tmp_path / "names.tsv").write_text("C15\tprofit, loss\n")
-    assert label_words(listed, str(tmp_path / "names.tsv"), "utf-8") == [
+    assert label_names(listed, str(tmp_path / "names.tsv"), "utf-8") == [
         "profit, loss",
         "C151",
         "Top/News",
@@ -235,4 +279,4 @@ def test_the_fields_format(tmp_path):
 )
 def test_bad_taxonomies(more, label, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        benchmarks.load(field_folder(tmp_path, TAXONOMY + more, label))
+        named_data.load(field_folder(tmp_path, TAXONOMY + more, label))

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from labeller import fit_platt
-from metrics import Tally, calibration_error
+from support.calibrated import fit_platt
+from support.metrics import Tally, calibration_error
 from taxonomy import Taxonomy
 
 
@@ -17,8 +17,13 @@ from taxonomy import Taxonomy
 @pytest.mark.parametrize("seed", range(10))
 def test_decoding_equals_brute_force(kind, seed):
     tree = random_tree(random.Random(seed), **kind)
-    scores, sets = 2 * torch.randn(20, len(tree)) - 1, torch.tensor(list(product([0.0, 1.0], repeat=len(tree))))
-    sets = sets[[all(row[y] <= row[p] for y, p in enumerate(tree.parent) if p != tree.root) for row in sets]]
+    scores, sets = (
+        2 * torch.randn(20, len(tree)) - 1,
+        torch.tensor(list(product([0.0, 1.0], repeat=len(tree)))),
+    )
+    sets = sets[
+        [all(row[y] <= row[p] for y, p in enumerate(tree.parent) if p != tree.root) for row in sets]
+    ]
     if not kind:
         sets = tree.multi_hot([tree.labels([path]) for path in tree.paths])[tree.can_end].float()
     totals, (chosen, probabilities) = scores @ sets.T, tree.decode(scores)
@@ -28,7 +33,12 @@ def test_decoding_equals_brute_force(kind, seed):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.lists(st.sampled_from(["a", "b", "a b", "é"]), min_size=1, max_size=4).map(tuple), min_size=1))
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["a", "b", "a b", "é"]), min_size=1, max_size=4).map(tuple),
+        min_size=1,
+    )
+)
 def test_a_tree_depends_on_its_paths_and_not_on_their_order(paths):
     tree = Taxonomy(paths)
     assert tree.paths == Taxonomy(reversed(paths)).paths
@@ -42,7 +52,11 @@ def test_a_tree_depends_on_its_paths_and_not_on_their_order(paths):
 
 def test_f1_equals_scikit_learns():
     tree = Taxonomy(PATHS)
-    gold, predicted, tally = torch.rand(50, len(tree)) < 0.3, torch.rand(50, len(tree)) < 0.3, Tally(tree)
+    gold, predicted, tally = (
+        torch.rand(50, len(tree)) < 0.3,
+        torch.rand(50, len(tree)) < 0.3,
+        Tally(tree),
+    )
     gold[:, 2] = predicted[:, 2] = False
     tally.add(gold[:20], predicted[:20])
     tally.add(gold[20:], predicted[20:])
@@ -54,7 +68,10 @@ def test_f1_equals_scikit_learns():
     ]:
         for average in ("micro", "macro"):
             assert scores[f"{average}_f1"] == pytest.approx(
-                100 * f1_score(gold[:, columns], predicted[:, columns], average=average, zero_division=0)
+                100
+                * f1_score(
+                    gold[:, columns], predicted[:, columns], average=average, zero_division=0
+                )
             )
     assert [label["f1"] for label in parts["by_label"]] == pytest.approx(
         100 * f1_score(gold, predicted, average=None, zero_division=0)
@@ -66,14 +83,17 @@ def test_scores_that_know_the_tree():
     tally = Tally(tree)
     tally.add(tree.multi_hot([[0, 1], [0, 1]]), tree.multi_hot([[0, 1], [1]]))
     scores = tally.scores()
-    assert [scores[key] for key in ("micro_f1", "path_micro_f1", "exact_match", "broken_paths")] == pytest.approx(
-        [600 / 7, 400 / 7, 50, 50]
-    )
+    assert [
+        scores[key] for key in ("micro_f1", "path_micro_f1", "exact_match", "broken_paths")
+    ] == pytest.approx([600 / 7, 400 / 7, 50, 50])
 
 
 def test_calibration_undoes_overconfidence():
     logits = 2 * torch.randn(20_000)
     right, claimed = torch.rand(20_000) < logits.sigmoid(), (3 * logits + 1).sigmoid()
-    assert fit_platt(claimed, right) == pytest.approx([1 / 3, -1 / 3], abs=0.05)
-    assert calibration_error(claimed, right) > 0.1 and calibration_error(logits.sigmoid(), right) < 0.02
-    assert fit_platt(torch.zeros(0), torch.zeros(0)) == [0.5, 0]
+    assert fit_platt(claimed, right).tolist() == pytest.approx([1 / 3, -1 / 3], abs=0.05)
+    assert (
+        calibration_error(claimed, right) > 0.1
+        and calibration_error(logits.sigmoid(), right) < 0.02
+    )
+    assert fit_platt(torch.zeros(0), torch.zeros(0)).tolist() == [0.5, 0]

@@ -3,22 +3,16 @@ import json
 import subprocess
 import sys
 import time
-from argparse import Namespace
+from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import PATHS, ROOT, WORDS, failure, write_corpus, write_encoder
+from conftest import PATHS, ROOT, WORDS, failure, metrics, write_corpus, write_encoder
 
-import checkpoint
-import loop
 import train
-from bert import Config
-from options import fill_defaults, parse
 from predict import Classifier
-
-
-def metrics(folder):
-    return checkpoint.read(folder / "metrics.json")
+from support import progress, run_folder
+from support.hardware import Hardware
 
 
 def contents(folder):
@@ -26,22 +20,22 @@ def contents(folder):
 
 
 def interrupt(monkeypatch, in_epoch, error=KeyboardInterrupt):
-    epoch = loop.Trainer.epoch
+    epoch = train.Trainer.epoch
 
     def failing(self, tokens, number):
         if number == in_epoch:
             raise error
         return epoch(self, tokens, number)
 
-    monkeypatch.setattr(loop.Trainer, "epoch", failing)
+    monkeypatch.setattr(train.Trainer, "epoch", failing)
 
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
 def test_a_finished_run(method, runs):
-    assert sorted(contents(runs[method])) == sorted(set(checkpoint.FILES) - {"resume.pt"})
+    assert sorted(contents(runs[method])) == sorted(set(run_folder.FILES) - {"resume.pt"})
     assert metrics(runs[method])["test"]["micro_f1"] > 90
     assert ("test_threshold" in metrics(runs[method])) == (method == "hpt")
-    assert len(checkpoint.read(runs[method] / "history.jsonl")) == (24 if method == "hpt" else 12)
+    assert len(run_folder.read(runs[method] / "history.jsonl")) == (24 if method == "hpt" else 12)
 
 
 @pytest.mark.parametrize(
@@ -63,14 +57,30 @@ def test_each_method_and_variant_learns(method, more, flags, encoder, tmp_path):
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
 def test_several_paths_and_no_mlm_head(method, flags, tmp_path, capsys):
-    more = ["--encoder", write_encoder(tmp_path / "e", head=False), "--lr", 2e-3] if method == "hpt" else []
-    train.main(flags(method, tmp_path / "run", "--data", write_corpus(tmp_path / "x.jsonl", 600, several=True), *more))
-    paths = Classifier.load(tmp_path / "run").predict(f"we saw {WORDS[2]} {WORDS[5]} here")[0]["paths"]
+    more = (
+        ["--encoder", write_encoder(tmp_path / "e", head=False), "--lr", 2e-3]
+        if method == "hpt"
+        else []
+    )
+    train.main(
+        flags(
+            method,
+            tmp_path / "run",
+            "--data",
+            write_corpus(tmp_path / "x.jsonl", 600, several=True),
+            *more,
+        )
+    )
+    paths = Classifier.load(tmp_path / "run").predict(f"we saw {WORDS[2]} {WORDS[5]} here")[0][
+        "paths"
+    ]
     assert sorted(map(tuple, paths)) == [PATHS[2], PATHS[5]]
     assert ("no MLM head" in capsys.readouterr().err) == (method == "hpt")
 
 
-def test_default_folders_are_fresh_and_the_data_is_described(encoder, tmp_path, monkeypatch, capsys):
+def test_default_folders_are_fresh_and_the_data_is_described(
+    encoder, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "few").mkdir()
     for name in ("train", "val", "test"):
@@ -98,22 +108,53 @@ def test_default_folders_are_fresh_and_the_data_is_described(encoder, tmp_path, 
         "one path",
         "100.0% of training",
         "fewer than 5",
-        "Overlap: test",
+        "Overlap: 30 of 30 test rows",
     ):
         assert part in said
 
 
-def test_base_gets_the_papers_settings():
-    options = parse(["--data", "wos"])
-    fill_defaults(options, Config(30522, 768, 12, 12, 3072, 512), 100)
-    chosen = [
-        getattr(options, name)
-        for name in ("encoder", "lr", "new_lr_factor", "batch_size", "schedule", "patience", "max_length")
+def test_the_rate_warms_up_for_a_tenth_and_then_falls_to_0():
+    shares = [train.rate_share("decay", done) for done in (0, 0.05, 0.1, 0.55, 1)]
+    assert shares == pytest.approx([0, 0.5, 1, 0.5, 0])
+    assert train.rate_share("constant", 0.02) == train.rate_share("constant", 0.9) == 1
+
+
+def test_a_run_follows_the_schedule_and_sees_each_text_once_an_epoch(flags, tmp_path, monkeypatch):
+    step, rates, seen = train.Trainer.step, [], []
+
+    def watched(self, texts, rows, share):
+        loss = step(self, texts, rows, share)
+        rates.append([group["lr"] for group in self.optimiser.param_groups])
+        seen.append(rows)
+        return loss
+
+    monkeypatch.setattr(train.Trainer, "step", watched)
+    train.main(flags("hpt", tmp_path, "--epochs", 2, "--batch-size", 40))
+    shares = [0.5, *((1 - done / 100) / 0.9 for done in range(15, 100, 10))]
+    assert rates == [pytest.approx([5e-3 * share, 1e-2 * share]) for share in shares]
+    first, second = sum(seen[:5], []), sum(seen[5:], [])
+    assert first != second and sorted(first) == sorted(second) == list(range(len(first)))
+
+
+def test_the_best_epoch_is_the_papers_at_a_constant_rate_and_else_by_both_f1s():
+    history = [
+        {
+            "epoch": i,
+            "dev": {"micro_f1": ours, "macro_f1": 5},
+            "dev_threshold": {"macro_f1": theirs},
+        }
+        for i, (ours, theirs) in enumerate([(50, 30), (70, 20), (60, 30), (70, 10), (0, 0)], 1)
     ]
-    assert chosen == ["base", 3e-5, 1, 16, "constant", 6, 512]
-    options = parse(["--data", "wos", "--method", "ump-mg"])
-    fill_defaults(options, None, 100)
-    assert (options.width, options.heads, options.layers, options.batch_size, options.lr) == (256, 8, 6, 64, 1e-3)
+    assert train.best_epoch(history, "constant") == 3
+    assert train.best_epoch(history, "decay") == 4
+
+
+def test_the_best_epochs_model_is_kept_and_tested(flags, tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "best_epoch", lambda *_: 1)
+    for epochs in (1, 3):
+        more = ["--epochs", epochs, "--schedule", "constant"]
+        train.main(flags("ump_mg", tmp_path / str(epochs), *more))
+    assert metrics(tmp_path / "1")["test"] == metrics(tmp_path / "3")["test"]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +177,9 @@ def test_early_stopping(scores, falling, stops):
         }
         for i, score in enumerate(scores, 1)
     ]
-    assert loop.out_of_patience(history, Namespace(patience=6, schedule="constant")) == stops
+    assert (
+        train.is_over(history, SimpleNamespace(epochs=99, patience=6, schedule="constant")) == stops
+    )
 
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
@@ -150,7 +193,9 @@ def test_resuming_after_kill_9_gives_the_unbroken_run(method, flags, runs, tmp_p
     assert Classifier.load(tmp_path).predict(["bark"])[0]["paths"]
     train.main(flags(method, tmp_path, "--resume"))
     assert metrics(tmp_path)["test"] == metrics(runs[method])["test"]
-    torch.testing.assert_close(*(checkpoint.read(f / "model.pt") for f in (tmp_path, runs[method])), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(run_folder.read(f / "model.pt") for f in (tmp_path, runs[method])), rtol=0, atol=0
+    )
     assert sorted(contents(tmp_path)) == sorted(contents(runs[method]))
 
 
@@ -159,7 +204,8 @@ def test_nothing_is_overwritten(flags, runs, tmp_path):
     assert "holds a run" in failure(train.main, flags("hpt", folder))
     assert "--lr was 0.005" in failure(train.main, flags("hpt", folder, "--resume", "--lr", 0.1))
     assert "data was different" in failure(
-        train.main, flags("hpt", folder, "--resume", "--data", write_corpus(tmp_path / "x.jsonl", 239))
+        train.main,
+        flags("hpt", folder, "--resume", "--data", write_corpus(tmp_path / "x.jsonl", 239)),
     )
     train.main(flags("hpt", folder, "--resume"))
     assert contents(folder) == before
@@ -191,19 +237,45 @@ def test_a_full_disk_keeps_the_best_model(flags, runs, tmp_path, monkeypatch):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "learning_rate", lambda _, progress: 1e38 if progress > 0.2 else 1)
+    monkeypatch.setattr(train, "rate_share", lambda _, progress: 1e38 if progress > 0.2 else 1)
     assert "not finite" in failure(train.main, flags("hpt", tmp_path))
-    assert all(tensor.isfinite().all() for tensor in checkpoint.read(tmp_path / "model.pt").values())
+    assert all(
+        tensor.isfinite().all() for tensor in run_folder.read(tmp_path / "model.pt").values()
+    )
 
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
 def test_diverging_in_an_epochs_last_step(method, flags, tmp_path):
-    assert "not finite" in failure(train.main, flags(method, tmp_path, "--batch-size", 999, "--lr", 1e30))
+    assert "not finite" in failure(
+        train.main, flags(method, tmp_path, "--batch-size", 999, "--lr", 1e30)
+    )
 
 
-def test_out_of_memory_names_accumulate(flags, tmp_path, monkeypatch):
-    interrupt(monkeypatch, 1, torch.OutOfMemoryError)
+def failing_allocation():
+    try:
+        torch.empty(2**60, dtype=torch.uint8)
+    except RuntimeError as error:
+        return error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        failing_allocation(),
+        RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GB)"),
+        MemoryError(),
+    ],
+)
+def test_out_of_memory_names_accumulate(error, flags, tmp_path, monkeypatch):
+    interrupt(monkeypatch, 1, error)
     assert "--accumulate" in failure(train.main, flags("hpt", tmp_path))
+
+
+def test_another_runtime_error_keeps_its_traceback(flags, tmp_path, monkeypatch):
+    interrupt(monkeypatch, 1, RuntimeError("shapes cannot be multiplied"))
+    with pytest.raises(RuntimeError, match="shapes"):
+        train.main(flags("hpt", tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -222,12 +294,13 @@ def test_a_start_that_fails_leaves_no_folder(more, message, flags, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_slow_run_says_so_once(runs, capsys):
-    classifier = Classifier.load(runs["hpt"], "cpu")
-    trainer = loop.Trainer(classifier.labeller, classifier.options)
-    for seconds in (1, 3600, 3600):
-        trainer.say_if_slow(seconds, 10 * seconds)
-    assert capsys.readouterr().err.count("--encoder minilm") == 1
+def test_a_slow_run_says_so_once(capsys, monkeypatch):
+    monkeypatch.setattr(progress.EpochBar, "has_warned", False)
+    for seconds, warnings in [(2, 0), (600, 1), (600, 0)]:
+        with progress.EpochBar(1, 100, SimpleNamespace(epochs=5), Hardware("cpu")) as bar:
+            bar.started -= seconds
+            bar.advance(10, torch.ones(()))
+        assert capsys.readouterr().err.count("an epoch takes about 100 minutes") == warnings
 
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
@@ -235,4 +308,6 @@ def test_a_run_folder_of_format_1_still_opens(method):
     folder = ROOT / "tests" / "format_1" / method
     for wanted in json.loads((folder / "expected.json").read_text()):
         (got,) = Classifier.load(folder, "cpu").predict(wanted["text"])
-        assert got["paths"] == wanted["paths"] and got["scores"] == pytest.approx(wanted["scores"], abs=1e-3)
+        assert got["paths"] == wanted["paths"] and got["scores"] == pytest.approx(
+            wanted["scores"], abs=1e-3
+        )

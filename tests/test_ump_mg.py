@@ -5,19 +5,20 @@ import pytest
 import torch
 from conftest import PATHS, random_batch, random_tree, scrambled, texts_of
 
-from bert import Bert, Config
+from bert import Bert, BertConfig
 from data import Batch, SplitTokens, Tokens, learn_tokenizer
 from taxonomy import Taxonomy, with_ancestors
-from ump_mg import UMPMG, Encoder, Sizes
+from ump_mg import UMPMG, Encoder, UMPMGConfig
 
 TREE = Taxonomy(PATHS)
 KINDS = [{}, {"several": True}, {"several": True, "empty": True}]
 
 
-def small(tree=TREE, max_steps=12, **sizes):
+def small(tree=TREE, most_labels=8, **config):
     torch.manual_seed(0)
-    s = Sizes(**{"beam": 1, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 2, "neighbours": True} | sizes)
-    return scrambled(UMPMG(Encoder(40, 128, s), tree, s, max_steps), 0.4)
+    sizes = {"beam": 1, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 2}
+    config = UMPMGConfig(**sizes | {"neighbours": True} | config)
+    return scrambled(UMPMG(Encoder(40, 128, config), tree, config, most_labels), 0.4)
 
 
 def log_probability(model, text, labels):
@@ -44,16 +45,35 @@ def test_encoder_equals_pytorchs_pre_norm_layers():
     theirs.self_attn.in_proj_bias.data = torch.cat([a.query.bias, a.key_value.bias])
     theirs.self_attn.out_proj, theirs.norm1, theirs.norm2 = a.out, layer.norm1, layer.norm2
     theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
-    torch.testing.assert_close(ours(x, torch.tensor([7])), ours.norm(theirs(x + ours.positions.weight[:7])))
+    torch.testing.assert_close(
+        ours(x, torch.tensor([7])), ours.norm(theirs(x + ours.positions.weight[:7]))
+    )
 
 
 def test_neighbours_are_a_convolution_within_each_text():
     ours, x, lengths = small(layers=0).encoder, torch.randn(9, 16), [5, 1, 3]
-    kernel = torch.stack([*ours.neighbours.weight.chunk(2, dim=1), torch.eye(16)], dim=2)[:, :, [0, 2, 1]]
+    kernel = torch.stack([*ours.neighbours.weight.chunk(2, dim=1), torch.eye(16)], dim=2)[
+        :, :, [0, 2, 1]
+    ]
     mixed = [
-        torch.conv1d(text.T, kernel, padding=1).T + ours.positions.weight[: len(text)] for text in x.split(lengths)
+        torch.conv1d(text.T, kernel, padding=1).T + ours.positions.weight[: len(text)]
+        for text in x.split(lengths)
     ]
     torch.testing.assert_close(ours(x, torch.tensor(lengths)), ours.norm(torch.cat(mixed)))
+
+
+def test_word_dropout_hides_its_share_of_the_words_in_training_alone():
+    encoder, ids = small().encoder, torch.full((20_000,), 7)
+    assert (encoder.embed(ids) == encoder.words.weight[7]).all()
+    is_unknown = (encoder.train().embed(ids) == encoder.words.weight[0]).all(dim=1)
+    assert is_unknown.float().mean().item() == pytest.approx(0.1, abs=0.01)
+
+
+def test_the_loss_is_eq_9_with_a_tenth_of_each_target_spread_out():
+    model, batch = small(), random_batch(TREE)
+    likelihood = sum(log_probability(model, text, text.labels[0]) for text in texts_of(batch))
+    spread = model(batch).log_softmax(dim=1).mean(dim=1).sum().item()
+    assert model.loss(batch).item() == pytest.approx(-(0.9 * likelihood + 0.1 * spread) / 3)
 
 
 def test_no_step_sees_a_later_label():
@@ -72,10 +92,18 @@ def test_structure_attention_depends_on_the_text():
 
 def test_each_variant_gives_another_loss():
     batch, shared = random_batch(TREE), dict(small().named_parameters())
-    models = [small(graph=graph) for graph in ("none", "undirected", "top_down", "bottom_up", "both")]
-    models.append(scrambled(UMPMG(Bert(Config(40, 24, 1, 2, 8, 16)), TREE, models[2].sizes, 12)))
+    models = [
+        small(graph=graph) for graph in ("none", "undirected", "top_down", "bottom_up", "both")
+    ]
+    models.append(
+        scrambled(UMPMG(Bert(BertConfig(40, 24, 1, 2, 8, 16)), TREE, models[2].config, 12))
+    )
     for model in models:
-        same = {name: p for name, p in model.named_parameters() if name in shared and p.shape == shared[name].shape}
+        same = {
+            name: p
+            for name, p in model.named_parameters()
+            if name in shared and p.shape == shared[name].shape
+        }
         model.load_state_dict({name: shared[name] for name in same}, strict=False)
     assert len({round(model.loss(batch).item(), 5) for model in models}) == 6
 
@@ -86,7 +114,9 @@ def test_stepwise_scores_equal_the_training_pass_alone_and_in_a_batch(beam, leng
     tree = Taxonomy(PATHS, several=True)
     model, batch = small(tree, beam=beam), random_batch(tree, lengths)
     for text, sequence, total, seen in zip(texts_of(batch), *model.search(batch), strict=True):
-        assert total.item() == pytest.approx(log_probability(model, text, list(written(sequence, tree))), abs=1e-4)
+        assert total.item() == pytest.approx(
+            log_probability(model, text, list(written(sequence, tree))), abs=1e-4
+        )
         alone, _, seen_alone = model.search(text)
         assert written(alone[0], tree) == written(sequence, tree)
         torch.testing.assert_close(seen_alone[0], seen)
@@ -118,7 +148,7 @@ def test_successors_allow_exactly_the_legal_answers(kind, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_every_decoded_path_is_in_the_tree_even_if_the_model_never_wants_to_stop(kind, seed):
     tree = random_tree(random.Random(seed), 30, **kind)
-    model = small(tree, tree.depth + 2, beam=1 + seed % 3)
+    model = small(tree, 1, beam=1 + seed % 3)
     model.out[1].bias.data[tree.root] = -20 * (seed % 2)
     for chosen in model.predict(random_batch(tree, range(3, 12))).chosen:
         tips = tree.tips(chosen[None])[0]
@@ -129,7 +159,9 @@ def test_every_decoded_path_is_in_the_tree_even_if_the_model_never_wants_to_stop
 def test_unconstrained_decoding_can_break_the_tree():
     model = small(unconstrained=True)
     model.out[1].bias.data[TREE.index[PATHS[0]]] = 50
-    paths = {TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]}
+    paths = {
+        TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]
+    }
     assert paths != with_ancestors(paths)
 
 
@@ -150,5 +182,9 @@ def test_split_words_spell_the_same_text_follow_the_seed_and_keep_to_the_limit()
         return tuple(map(tokenizer.id_to_token, split.batch([0]).ids))
 
     ways = {spelled(seed) for seed in range(9)}
-    assert len(ways) > 3 and set(map("".join, ways)) == {"▁my▁parcel▁is▁late[SEP]"} and spelled(1) in ways
+    assert (
+        len(ways) > 3
+        and set(map("".join, ways)) == {"▁my▁parcel▁is▁late[SEP]"}
+        and spelled(1) in ways
+    )
     assert spelled(0, chance=1, limit=6) == (*"▁my▁p", "[SEP]")

@@ -3,19 +3,18 @@
 import json
 import math
 import zipfile
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
-from console import InputError, note
-from corpora import Corpus, deepest, read_corpus
 from data import Example
-from download import fetch
-from tables import read_csv, read_lines
+from support.cli import InputError, note
+from support.download import fetch
+from support.own_data import Corpus, Source, deepest, read_corpus
+from support.tables import read_csv, read_lines
 from taxonomy import Label
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parent.parent
 CLINC = "https://raw.githubusercontent.com/clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/"
 GOEMOTIONS = (
     "https://raw.githubusercontent.com/google-research/google-research/"
@@ -51,7 +50,10 @@ def published_split(rows: int) -> dict[str, list[int]]:
     """The WOS split that the field's papers share."""
     rest, split = np.random.RandomState(7).permutation(rows), {}
     for name in ("test", "dev"):
-        rest, size = rest[np.random.RandomState(0).permutation(len(rest))], math.ceil(0.2 * len(rest))
+        rest, size = (
+            rest[np.random.RandomState(0).permutation(len(rest))],
+            math.ceil(0.2 * len(rest)),
+        )
         split[name], rest = rest[:size].tolist(), rest[size:]
     return split | {"train": rest.tolist()}
 
@@ -107,16 +109,24 @@ def wos(folder: Path) -> Corpus:
             "and must have the same number. Delete them, and run again to download them"
         )
     if len(texts) < 46_985:
-        note(f"This is a sample of WOS, {len(texts):,} of 46,985 rows: its scores are not comparable with the paper's.")
+        note(
+            f"This is a sample of WOS, {len(texts):,} of 46,985 rows: its scores are not comparable with the paper's."
+        )
     table = [line.rstrip().split("\t") for line in read_lines(HERE / "taxonomies" / "wos.tsv")]
     names: dict[tuple[int, int], Label] = {
-        (i, j): (domain, area) for i, (domain, *own) in enumerate(table) for j, area in enumerate(own)
+        (i, j): (domain, area)
+        for i, (domain, *own) in enumerate(table)
+        for j, area in enumerate(own)
     }
     codes = [(int(domain), int(area)) for domain, area in zip(domains, areas, strict=True)]
-    if (1, 9) in codes:  # the published preprocessing leaves its 141st label, Electrical generator, on this one row
+    if (
+        (1, 9) in codes
+    ):  # the published preprocessing leaves its 141st label, Electrical generator, on this one row
         codes[codes.index((1, 9))] = (1, 8)
     examples = [Example(text, (names[code],)) for text, code in zip(texts, codes, strict=True)]
-    splits = {name: [examples[row] for row in rows] for name, rows in published_split(len(texts)).items()}
+    splits = {
+        name: [examples[row] for row in rows] for name, rows in published_split(len(texts)).items()
+    }
     return Corpus(splits, list(names.values()))
 
 
@@ -124,21 +134,32 @@ def clinc150(folder: Path) -> Corpus:
     """CLINC150 (Larson et al. 2019), without its out-of-scope queries."""
     files = [fetch(CLINC + name, folder / name) for name in ("data_full.json", "domains.json")]
     queries, domains = (json.loads(file.read_bytes()) for file in files)
-    paths = {intent: ((domain, intent),) for domain, intents in domains.items() for intent in intents}
+    paths = {
+        intent: ((domain, intent),) for domain, intents in domains.items() for intent in intents
+    }
     keys = {"train": "train", "dev": "val", "test": "test"}
     return Corpus(
-        {name: [Example(text, paths[intent]) for text, intent in queries[key]] for name, key in keys.items()}, []
+        {
+            name: [Example(text, paths[intent]) for text, intent in queries[key]]
+            for name, key in keys.items()
+        },
+        [],
     )
 
 
 def goemotions(folder: Path) -> Corpus:
     """GoEmotions (Demszky et al. 2020)."""
     by_name = {name: (*above, name) for above, names in EMOTIONS.items() for name in names.split()}
-    paths = [by_name[line.strip()] for line in read_lines(fetch(GOEMOTIONS + "emotions.txt", folder / "emotions.txt"))]
+    paths = [
+        by_name[line.strip()]
+        for line in read_lines(fetch(GOEMOTIONS + "emotions.txt", folder / "emotions.txt"))
+    ]
     splits = {}
     for name in ("train", "dev", "test"):
         rows = read_csv(fetch(f"{GOEMOTIONS}{name}.tsv", folder / f"{name}.tsv"), "utf-8", "\t")
-        splits[name] = [Example(text, deepest(paths[int(i)] for i in ids.split(","))) for text, ids, _ in rows]
+        splits[name] = [
+            Example(text, deepest(paths[int(i)] for i in ids.split(","))) for text, ids, _ in rows
+        ]
     return Corpus(splits, paths)
 
 
@@ -146,18 +167,22 @@ PUBLIC = {"wos": wos, "clinc150": clinc150, "goemotions": goemotions}
 NAMES = ["shop", *PUBLIC, *LICENSED]
 
 
-def load(options: Namespace) -> Corpus:
+def load(source: Source) -> Corpus:
     """The corpus that `--data` names."""
-    name, folder = options.data, Path(options.data_dir) / options.data
+    name, folder = source.data, Path(source.data_dir) / source.data
     if name in PUBLIC:
         try:
             corpus = PUBLIC[name](folder)
         except InputError:
             raise
         except (ValueError, LookupError, zipfile.BadZipFile) as error:
-            raise InputError(f"{folder} is damaged ({error!r}). Move it away, and run again to download it") from None
+            raise InputError(
+                f"{folder} is damaged ({error!r}). Move it away, and run again to download it"
+            ) from None
         if not all(corpus.splits.values()):
-            raise InputError(f"{folder} has too few rows. Move it away, and run again to download it")
+            raise InputError(
+                f"{folder} has too few rows. Move it away, and run again to download it"
+            )
         return corpus
     if name in LICENSED and not any(folder.glob("*.taxonomy")):
         raise InputError(
@@ -165,7 +190,13 @@ def load(options: Namespace) -> Corpus:
             f"https://github.com/wzh9969/HPT, and put {name}_train.json, {name}_val.json, {name}_test.json "
             f"and {name}.taxonomy in {folder}"
         )
-    path = HERE / "examples" / "shop.csv" if name == "shop" else folder if name in LICENSED else Path(name)
+    path = (
+        HERE / "examples" / "shop.csv"
+        if name == "shop"
+        else folder
+        if name in LICENSED
+        else Path(name)
+    )
     if not path.exists():
         raise InputError(f"--data {name} is no file or folder, and none of {', '.join(NAMES)}")
-    return read_corpus(path, options)
+    return read_corpus(path, source)

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from checkpoint import whole
-from console import InputError, note
+from support.cli import InputError, note
+from support.files import whole
 
 TIMEOUT = 30  # seconds of silence, and not of the whole transfer
 PAUSES = [0, 1, 4]  # seconds before each try

@@ -4,17 +4,16 @@ import json
 import zipfile
 
 import pytest
-from conftest import failure
+from conftest import failure, parse
 
-import benchmarks
-import download
 import train
-from console import InputError
-from options import parse
+from support import download, named_data
+from support.cli import InputError
+from support.dataset import load_dataset
 
 
 def load(name, folder):
-    return benchmarks.load(parse(["--data", name, "--data-dir", str(folder)]))
+    return named_data.load(parse(["--data", name, "--data-dir", str(folder)]))
 
 
 def wos_zip(rows=10):
@@ -49,13 +48,13 @@ def server(loopback, monkeypatch):
     checksums = {name: sha256(content) for name, content in files.items()}
     monkeypatch.setattr(download, "SHA256", checksums | {"WebOfScience.zip": sha256(wos_zip())})
     monkeypatch.setattr(download, "PAUSES", [0, 0, 0])
-    monkeypatch.setattr(benchmarks, "WOS", loopback.url + "/wos")
-    monkeypatch.setattr(benchmarks, "WOS_MIRROR", loopback.url + "/mirror/")
+    monkeypatch.setattr(named_data, "WOS", loopback.url + "/wos")
+    monkeypatch.setattr(named_data, "WOS_MIRROR", loopback.url + "/mirror/")
     return loopback
 
 
 def test_the_published_split():
-    split = benchmarks.published_split(46_985)
+    split = named_data.published_split(46_985)
     assert [len(split[name]) for name in ("train", "dev", "test")] == [30_070, 7_518, 9_397]
     assert (
         hashlib.sha256(json.dumps(split, sort_keys=True).encode()).hexdigest()
@@ -66,7 +65,7 @@ def test_the_published_split():
 def test_wos_is_downloaded_once(server, tmp_path, capsys):
     corpus = load("wos", tmp_path)
     assert corpus == load("wos", tmp_path) and server.agents == ["nanohtc"]
-    assert len(train.grow_tree(corpus)) == 141
+    assert len(load_dataset(parse(["--data", "wos", "--data-dir", tmp_path])).tree) == 141
     areas = [example.paths[0][1] for example in sorted(sum(corpus.splits.values(), []))]
     assert areas == ["Computer vision", "Electrical generator"] + ["Analog signal processing"] * 8
     assert "not comparable" in capsys.readouterr().err
@@ -101,9 +100,13 @@ def test_a_bad_download_leaves_nothing_and_says_what_to_do(server, cause, tmp_pa
     server.files = {"/wos": wos_zip()[:-5]}
     server.faults["/wos"] = ["cut off"] * 3 if cause == "cut off" else []
     message = failure(
-        train.main, ["--data", "wos", "--data-dir", tmp_path, "--encoder", tmp_path, "--out", tmp_path / "run"]
+        train.main,
+        ["--data", "wos", "--data-dir", tmp_path, "--encoder", tmp_path, "--out", tmp_path / "run"],
     )
-    assert all(part in message for part in (cause, benchmarks.WOS, str(tmp_path / "wos"), "python train.py"))
+    assert all(
+        part in message
+        for part in (cause, named_data.WOS, str(tmp_path / "wos"), "python train.py")
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -116,7 +119,9 @@ def test_unpacked_files_of_unequal_length(tmp_path):
 def test_clinc150_and_goemotions(tmp_path):
     files = {
         "clinc150/domains.json": '{"home": ["alarm"]}',
-        "clinc150/data_full.json": json.dumps({key: [[key, "alarm"]] for key in ("train", "val", "test", "oos_val")}),
+        "clinc150/data_full.json": json.dumps(
+            {key: [[key, "alarm"]] for key in ("train", "val", "test", "oos_val")}
+        ),
         "goemotions/emotions.txt": "grief\nneutral",
         **{f"goemotions/{name}.tsv": '"a ""b"""\t0,1\tid\n' for name in ("train", "dev", "test")},
     }
@@ -124,7 +129,9 @@ def test_clinc150_and_goemotions(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
     assert load("clinc150", tmp_path).splits["dev"] == [("val", (("home", "alarm"),))]
-    assert load("goemotions", tmp_path).splits["test"] == [('a "b"', (("negative", "sadness", "grief"), ("neutral",)))]
+    assert load("goemotions", tmp_path).splits["test"] == [
+        ('a "b"', (("negative", "sadness", "grief"), ("neutral",)))
+    ]
 
 
 def test_a_licensed_corpus_says_how_to_get_it(tmp_path):
@@ -132,9 +139,11 @@ def test_a_licensed_corpus_says_how_to_get_it(tmp_path):
         load("nyt", tmp_path)
 
 
-def test_the_built_in_example(tmp_path):
-    corpus = load("shop", tmp_path)
-    examples, tree = sum(corpus.splits.values(), []), train.grow_tree(corpus)
+def test_the_built_in_example():
+    dataset = load_dataset(parse([]))
+    examples, tree = sum(dataset.splits.values(), []), dataset.tree
     assert len({example.text for example in examples}) >= 1500 and tree.depth == 3
-    assert sum(len(example.paths) == 2 for example in examples) / len(examples) == pytest.approx(1 / 12, abs=0.02)
+    assert sum(len(example.paths) == 2 for example in examples) / len(examples) == pytest.approx(
+        1 / 12, abs=0.02
+    )
     assert sum(path[-1] == "Late" for path in tree.paths) == 2

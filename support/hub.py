@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from console import InputError
+from support.cli import InputError, in_one_line
 
 SHORT_NAMES = {
     "base": "google-bert/bert-base-uncased",
@@ -49,10 +49,9 @@ def from_hub(repository: str, *files: str) -> Path | None:
             cause = error.__cause__ or error
             status = getattr(getattr(cause, "response", None), "status_code", None)
             if status != 404:
-                first_line = str(cause).strip().partition("\n")[0]
                 raise InputError(
-                    f"could not get {file} of the encoder {repository} ({type(cause).__name__}: "
-                    f"{first_line}). Check the name and the network, or give --encoder a folder "
-                    "with its files. --method ump_mg needs no encoder"
+                    f"could not get {file} of the encoder {repository} ({in_one_line(cause)}). "
+                    "Check the name and the network, or give --encoder a folder with its files. "
+                    "--method ump_mg needs no encoder"
                 ) from None
     return None

@@ -1,0 +1,1 @@
+"""All that is not read beside the papers: files, flags, devices, scores and printing."""

@@ -1,0 +1,108 @@
+"""A corpus made ready to train on: its splits, its tree, and its tokens."""
+
+import hashlib
+import json
+import random
+from dataclasses import dataclass
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from data import Splits, Tokens
+from method import Method, room_for_text
+from support import named_data
+from support.cli import InputError
+from support.label_names import label_names
+from support.own_data import Corpus, Source
+from taxonomy import Taxonomy, with_ancestors
+
+SHORTEST_TEXT = 3  # tokens: [CLS], a word, [SEP]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    splits: Splits
+    tree: Taxonomy
+    digest: str
+    given_taxonomy: bool  # by a file of the user's
+    train_counts: Tensor  # each label's training texts
+    most_labels: int  # of any training text
+
+    def tokenise(self, tokenizer: Tokenizer, model: Method, max_length: int) -> dict[str, Tokens]:
+        limit = room_for_text(model, max_length)
+        if limit < SHORTEST_TEXT:
+            raise InputError(
+                f"--max-length {max_length} leaves no room beside a prompt of {len(model.prompt)}"
+            )
+
+        tokens = {}
+        for name, examples in self.splits.items():
+            answers = {example.paths for example in examples}
+            numbers = {paths: self.tree.labels(paths) for paths in answers}
+            texts = [example.text for example in examples]
+            labels = [numbers[example.paths] for example in examples]
+            tokens[name] = Tokens(tokenizer, texts, limit, labels)
+        return tokens
+
+
+def load_dataset(source: Source) -> Dataset:
+    corpus = named_data.load(source)
+
+    splits = dict(corpus.splits)
+    if source.train_fraction < 1:  # HPT §5.6
+        size = max(1, round(source.train_fraction * len(splits["train"])))
+        splits["train"] = random.Random(source.seed).sample(splits["train"], size)
+    tree = grow_tree(corpus, splits, source)
+
+    seen = []
+    most_labels = 0
+    for example in splits["train"]:
+        labels = tree.labels(example.paths)
+        seen += labels
+        most_labels = max(most_labels, len(labels))
+
+    return Dataset(
+        splits,
+        tree,
+        digest=digest(corpus.splits),
+        given_taxonomy=bool(corpus.listed) and source.data not in named_data.PUBLIC,
+        train_counts=torch.tensor(seen).bincount(minlength=len(tree)),
+        most_labels=most_labels,
+    )
+
+
+def grow_tree(corpus: Corpus, splits: Splits, source: Source) -> Taxonomy:
+    """UMP-MG §3.2: the union of the paths. What an answer may look like comes from training alone.
+
+    Departure: the tree covers every split, so a label seen only in test counts against the model.
+    """
+    paths = set(corpus.listed)
+    for examples in corpus.splits.values():
+        for example in examples:
+            paths.update(example.paths)
+    labels = sorted(with_ancestors(paths))
+
+    answers = {example.paths for example in splits["train"]}
+    if not any(answers):
+        raise InputError("no training text has a label")
+    return Taxonomy(
+        labels,
+        stops={path for answer in answers for path in answer},
+        several=max(map(len, answers)) > 1,
+        empty=() in answers,
+        names=label_names(labels, source.label_names, source.encoding),
+    )
+
+
+ROWS_AT_ONCE = 1000  # bounds the memory of a digest. Saved digests depend on it
+
+
+def digest(splits: Splits) -> str:
+    """Tells whether two runs read the same data."""
+    total = hashlib.sha256()
+    for name, examples in sorted(splits.items()):
+        for first in range(0, len(examples), ROWS_AT_ONCE):
+            rows = examples[first : first + ROWS_AT_ONCE]
+            total.update(json.dumps([name, rows]).encode())
+    return total.hexdigest()

@@ -1,0 +1,17 @@
+import pytest
+import torch
+
+from support.calibrated import CalibratedModel
+from support.hardware import Hardware
+from taxonomy import Taxonomy
+
+
+@pytest.mark.parametrize("shift, threshold", [(0, 0), (-2, -2), (1, 1)])
+def test_the_threshold_is_the_one_that_does_best_on_dev(shift, threshold):
+    tree = Taxonomy([("a",), ("b",), ("c",)], several=True, empty=True)
+    model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
+    gold = torch.rand(60, 3) < 0.4
+    scores = torch.where(gold, 0.2, -0.2) + shift
+    (output,) = model.fit([model.decode(list(range(60)), scores)], gold)
+    assert model.threshold == threshold
+    assert torch.equal(output.decoded.chosen, gold)

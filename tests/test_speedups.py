@@ -1,0 +1,115 @@
+"""Each fast path against the plain one."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from conftest import random_batch
+from test_hardware import DEVICES, TREE, loss_and_gradient
+from test_hpt import small_hpt
+from test_ump_mg import small
+
+from bench import made_up, speed
+from bench.rivals import TransformersHPT
+from bert import Bert, BertConfig, load_weights, read_weights
+from support import speedups
+from support.hardware import Hardware
+from train import Trainer
+
+
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.02)])
+@pytest.mark.parametrize("rows", [0, 35, 64])
+def test_quick_linear_is_linear_gradients_too(precision, tolerance, rows, monkeypatch):
+    monkeypatch.setattr(speedups, "ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
+    plain, x = torch.nn.Linear(256, 300), torch.randn(rows, 256, requires_grad=True)
+    results = []
+    for layer in (plain, speedups.QuickLinear(copy.deepcopy(plain))):
+        with Hardware("cpu", precision).autocast():
+            y = layer(x)
+            results.append([y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])])
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+def test_quick_dropout():
+    x = torch.ones(301, 333, requires_grad=True)
+    y = speedups.QuickDropout(0.1)(x)
+    y.sum().backward()
+    assert y.unique().tolist() == pytest.approx([0, 1 / 0.9]) and torch.equal(x.grad, y)
+    dropped = [(y.flatten()[i::4] == 0).float().mean() for i in range(4)]
+    assert dropped == pytest.approx([0.1] * 4, abs=0.01)
+    assert speedups.QuickDropout(0.1).eval()(x) is x
+
+
+def test_cudnn_attention_is_switched_off_on_cuda():
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    speedups.prepare(torch.nn.Identity(), SimpleNamespace(device=torch.device("cuda")))
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("make, layer_kinds", [(small_hpt, 1), (small, 2)])
+def test_only_the_training_step_is_compiled_and_in_whole_layers(make, layer_kinds, monkeypatch):
+    graphs = []
+
+    def counting(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting, fullgraph=True))
+    model, batch = make().train(), random_batch(TREE, (15, 29, 13))
+    for module in model.modules():
+        module.p = 0  # of dropout
+    compiled = loss_and_gradient(model, batch, Hardware("cpu"), compile=True)
+    torch.testing.assert_close(compiled, loss_and_gradient(model, batch), atol=1e-4, rtol=1e-4)
+    assert len(graphs) >= layer_kinds
+
+    # With fullgraph, a break in a graph is an error, and so is the limit of recompilations.
+    speedups.prepare(model, Hardware("cpu"), compile=True)
+    for longest in range(20, 32):
+        model.loss(random_batch(TREE, (longest, 9, 14)))
+    graphs.clear()
+    with torch.no_grad():
+        model.eval().predict(random_batch(TREE, (7, 4)))
+    assert not graphs
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_the_trainers_steps_are_plain_adams(device, accumulate):
+    model, settings, tokens = made_up.our_model("hpt", "tiny", "short", 6)
+    model.eval().config = replace(model.config, no_mlm=True)
+    plain = copy.deepcopy(model)
+    new = [p for name, p in plain.named_parameters() if not name.startswith("bert.")]
+    groups = [{"params": plain.bert.parameters()}, {"params": new, "lr": 10 * settings.lr}]
+    optimiser = torch.optim.Adam(groups, settings.lr)
+
+    hardware = Hardware(device, "float32", training=True)
+    speedups.prepare(model, hardware)
+    trainer = Trainer(model, model.bert, replace(settings, accumulate=accumulate), hardware)
+    for rows in ([0, 1, 2], [3, 4, 5], [0, 1, 2]):
+        loss = plain.loss(tokens.batch(rows))
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        assert trainer.step(tokens, rows).item() == pytest.approx(loss.item(), rel=1e-3)
+    words = model.bert.words.weight.cpu()
+    torch.testing.assert_close(words, plain.bert.words.weight, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("released", [True, False])
+def test_the_benchmarks_rival_computes_our_loss(released, tmp_path):
+    ours = small_hpt()
+    rival = TransformersHPT(copy.deepcopy(ours), released).eval()
+    rival.mlm.save_pretrained(tmp_path)
+    ours.bert = Bert(BertConfig(40, 16, 2, 2, 24, 512)).eval()
+    load_weights(ours.bert, read_weights(tmp_path / "model.safetensors"))
+    batch = random_batch(TREE, (15, 29, 13))
+    assert loss_and_gradient(rival, batch)[0] == pytest.approx(loss_and_gradient(ours, batch)[0])
+
+
+def test_the_benchmark_runs(capsys):
+    speed.main("--method ump_mg --texts short --rounds 1 --steps 1 --device cpu".split())  # noqa: SIM905
+    assert capsys.readouterr().out.count("| nn.Transformer |") == 2
