@@ -1,9 +1,10 @@
-"""Multi-head attention, which both papers use. "Eq." refers to the UMP-MG paper's §3.1.
+"""Multi-head attention, for HPT's BERT and for UMP-MG. "Eq." refers to the UMP-MG paper's §3.1.
 
 A batch is its texts' tokens end to end, or "packed", so that no dense layer sees padding.
 Attention alone mixes tokens, so it alone must know where one text ends and the next begins.
 
 B: texts   T: tokens of all texts   S: tokens of the longest   D: width   H: heads   d = D / H
+(The paper's own H, the encoder's output, does not appear here.)
 """
 
 import math
@@ -56,7 +57,7 @@ class Packing:
     """
 
     def __init__(self, lengths: Tensor, like: Tensor):
-        """The tensors are made on the device of `like`."""
+        """`beside` sends the tensors to the device of `like`."""
         self.lengths: list[int] = lengths.tolist()
         S = max(self.lengths)
         is_real = torch.arange(S) < lengths[:, None]
@@ -96,6 +97,7 @@ class AttendWithinTexts(nn.Module):
         return q_packing.unpad(self.kernel(q, k, v, visible))
 
     def kernel(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
+        """A method of its own, so that support/speedups.py can choose another for a CPU."""
         return fused_attention(q, k, v, visible)
 
 

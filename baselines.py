@@ -1,4 +1,4 @@
-"""What the HPT paper compares with (§3.2, §3.3). None knows the hierarchy; all train with BCE.
+"""What the HPT paper compares with (§3.2, §3.3). All train with BCE, and none on the tree.
 
 B: texts   T: tokens of all texts   D: width   N: labels   V: vocabulary
 """
@@ -43,7 +43,8 @@ class Flat(Baseline):
     def __init__(self, bert: Bert, tree: Taxonomy):
         super().__init__(bert, tree)
         self.linear = nn.Linear(bert.config.width, len(tree))
-        # Ours: each label starts at odds of 1 / N. At even odds, the first epochs go on saying no.
+        # Ours: each label starts at odds of 1 / N. At even odds, whole epochs are spent
+        # on learning to say no.
         nn.init.constant_(self.linear.bias, -math.log(len(tree)))
 
     def predict(self, batch: Batch) -> Tensor:
@@ -60,7 +61,7 @@ def state_at_mask(bert: Bert, x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def head_words(tokenizer: Tokenizer, names: list[str]) -> list[int]:
-    """Ours, in place of a parser: the first token of each name's last word."""
+    """Each name's main noun. Ours, in place of a parser: the first token of its last word."""
     tokens = []
     for name in names:
         words = re.findall(r"\w[\w']*", name) or [name]
@@ -72,7 +73,7 @@ class HardPrompt(Baseline):
     """§3.3: [CLS] x [SEP] The text is about [MASK] [SEP].
 
     A label scores what the head word of its name scores in the blank. Labels that share one get
-    the same score, and only their ancestors tell them apart.
+    the same score, and only their ancestors' scores tell them apart, in `Taxonomy.decode`.
     """
 
     head_words: Tensor  # [N], each label's token

@@ -1,6 +1,7 @@
 """BERT (Devlin et al. 2019) by hand, and its published weights by name.
 
 A batch is its texts' tokens end to end, so states are [T, D]. See attention.py.
+`beside(x, y)` sends x to y's device.
 
 T: tokens of all texts   D: width   V: vocabulary
 """
@@ -41,7 +42,7 @@ class BertLayer(nn.Module):
         self.dropout = nn.Dropout(config.dropout)  # departure: none on the attention weights
 
     def forward(self, x: Tensor, source: Tensor, q_packing: Packing, kv_packing: Packing) -> Tensor:
-        """The next states of x, which attends to `source`: to itself, but in `last_layer_at`."""
+        """The next states of x, which attends to `source`. Except in `last_layer_at`, that is x."""
         kv = self.attention.keys_and_values(source)
         attended = self.attention(x, kv, q_packing, kv_packing)
         x = self.norm1(x + self.dropout(attended))
@@ -89,7 +90,7 @@ class Bert(nn.Module):
         """Equals last_layer(x)[rows], for less: no later layer needs the other rows' states."""
         # Sorted, the rows are grouped by text, and so are a packed batch of their own.
         sorted_rows, as_asked = rows.unique(return_inverse=True)
-        text_of_row = torch.repeat_interleave(torch.tensor(texts.lengths))  # [T]
+        text_of_row = torch.repeat_interleave(torch.tensor(texts.lengths))  # [2, 1] → [0, 0, 1]
         rows_per_text = text_of_row[sorted_rows].bincount(minlength=len(texts.lengths))
 
         # Only they make queries, but they still attend to every token of their texts.

@@ -41,7 +41,7 @@ class GAT(nn.Module):
         messages = self.W(g).unflatten(1, (self.heads, -1))  # [N, H, d]
         messages = messages.transpose(0, 1)  # [H, N, d]
 
-        # Departure: attention weights α in place of the constant 1 / c_u, as in the authors' code.
+        # Departure: the paper prints a constant 1 / c_u. We learn weights α, as its code does.
         receiving = (messages[:, rows] * self.a_receiver[:, None]).sum(dim=-1)  # [H, R]
         sending = (messages * self.a_sender[:, None]).sum(dim=-1)  # [H, N]
         alpha = edge_weights(receiving, sending, adjacency[rows])  # [H, R, N]

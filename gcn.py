@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 
 # Eq. 6   c_ji = √(out-degree of j) · √(in-degree of i)
+# The paper says only "degrees". This is our reading, for a directed graph.
 def normalise(adjacency: Tensor) -> Tensor:
     """Give every node a self-loop, then divide each edge by c_ji. The loops count in the degrees.
 

@@ -3,6 +3,9 @@
 BERT fills in one blank for each level of the label tree, with labels in place of words.
 "Ours" marks what we add to the paper, and "departure" what we do differently.
 
+A batch's texts lie end to end, without padding, so a row is one token. `beside(x, y)` sends x to
+y's device. The template [Vm] has nothing to do with the size V.
+
 B: texts   T: tokens of all texts   D: width   N: labels   L: levels   V: vocabulary
 """
 
@@ -25,9 +28,9 @@ TEMPLATE_STD = 0.02  # templates start random, at the scale at which BERT's own 
 
 @dataclass(frozen=True)
 class HPTConfig:
-    """The defaults are the paper's model."""
+    """The defaults are the paper's settings."""
 
-    graph_layers: int = 1  # K. At 1 a template hears only its level: the tree matters from 2
+    graph_layers: int = 1  # K. At 1 a template hears only its level, so parents have no effect
     graph_heads: int = 1
 
     # The ablations of §5.3 and Appendix C.
@@ -113,10 +116,10 @@ def level_graph(tree_edges: Tensor, joined: Tensor) -> Tensor:
 def connections(tree: Taxonomy, kind: str) -> Tensor:
     """Which labels each virtual node is joined to, [L, N]."""
     L = tree.depth
-    m = torch.arange(L)[:, None]  # [L, 1], each virtual node's level
+    m = torch.arange(L)[:, None]  # [L, 1], each virtual node's level, counted from 0
     if kind == "depth_increasing":  # Appendix C: its level's, and all those above
         return tree.level <= m
-    if kind == "random" and L > 1:  # Appendix C: each label is joined to one other node too
+    if kind == "random" and L > 1:  # Appendix C: each label is joined to a second virtual node
         other_level = (tree.level + torch.randint(1, L, (len(tree),))) % L  # [N]
         return tree.on_level | (other_level == m)
     return tree.on_level  # §4.1.2: its level's
@@ -162,7 +165,7 @@ class HPT(nn.Module):
         if config.no_constraint:  # [V1] … [VL] [PRED] [SEP]: one blank answers for all levels
             template_ids = [token for token in self.prompt if token > self.pred_id]
             self.prompt = [*template_ids, self.pred_id, specials.sep]
-        if config.one_way_edges:  # the virtual nodes hear no label
+        if config.one_way_edges:  # the virtual nodes hear no label, so none reaches the templates
             self.adjacency[N:, :N] = False
 
     # Eq. 5   t'_m = t_m + g_{t_m}
@@ -186,15 +189,15 @@ class HPT(nn.Module):
         x = embed(self.bert, ids, learned=torch.cat([self.pred, templates]))  # [T, D]
 
         # BERT's states where they are read: at the slots, which hold [PRED], and at masked words.
-        slot_rows = (ids == self.pred_id).nonzero()[:, 0]  # [B·L]
+        slot_rows = (ids == self.pred_id).nonzero()[:, 0]  # [B·L]; no_constraint: [B]
         h = self.bert(x, lengths, rows=torch.cat([slot_rows, masked_rows]))
-        h = self.bert.transform(h)
+        h = self.bert.transform(h)  # the MLM head's dense layer, as for any blank that BERT fills
         h_slots, h_masked = h.split([len(slot_rows), len(masked_rows)])
 
         # Eq. 3: slot m speaks for the labels of level m, and for no other.
         scores = self.label_words(h_slots)  # [B·L, N]
         scores = scores.unflatten(0, (len(lengths), -1))  # [B, L, N]; no_constraint: [B, 1, N]
-        scores = (scores * self.on_level).sum(dim=1)  # [B, N]
+        scores = (scores * self.on_level).sum(dim=1)  # [B, N]: each label keeps one slot's score
         return scores, h_masked
 
     # Eq. 11   Σ_m ZMLCE_m + MLM
@@ -209,8 +212,8 @@ class HPT(nn.Module):
         targets = beside(self.tree.multi_hot(batch.labels), scores)  # [B, N]
         loss = self.label_loss(scores, targets)
         if uses_mlm:
-            hidden_words = beside(words[masked_rows], h_masked)
-            loss = loss + mlm_loss(self.bert.word_scores(h_masked), hidden_words)
+            true_ids = beside(words[masked_rows], h_masked)
+            loss = loss + mlm_loss(self.bert.word_scores(h_masked), true_ids)
         return loss
 
     def label_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -255,7 +258,7 @@ class CosineLabelWords(LabelWords):
     @torch.no_grad()
     def start(self, bert: Bert, tokenizer: Tokenizer, tree: Taxonomy) -> None:
         """v_y starts as the mean state of a phrase: the name of y's parent, and then y's own."""
-        names = [*tree.names, ""]  # the root has none
+        names = [*tree.names, ""]  # the root, number N, has none
         parents = tree.parent.tolist()
         phrases = [f"{names[parent]} {names[label]}" for label, parent in enumerate(parents)]
         tokens = Tokens(tokenizer, phrases, self.NAME_TOKENS)

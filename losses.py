@@ -1,4 +1,4 @@
-"""What the methods minimise. Each loss is a mean over the batch.
+"""What the two papers' methods minimise: HPT's losses first, and then UMP-MG's.
 
 B: texts   N: labels   G: groups of labels   V: vocabulary
 """
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-# HPT Eq. 6   -Σ_i y_i log σ(s_i) + (1 - y_i) log(1 - σ(s_i))
+# HPT Eq. 6   -Σ_i [y_i log σ(s_i) + (1 - y_i) log(1 - σ(s_i))], averaged over texts
 def bce(scores: Tensor, targets: Tensor) -> Tensor:
     """One yes-or-no question a label. scores and the boolean targets are [B, N]."""
     total = F.binary_cross_entropy_with_logits(scores, targets.float(), reduction="sum")
@@ -17,7 +17,8 @@ def bce(scores: Tensor, targets: Tensor) -> Tensor:
 
 # HPT Eq. 7    log(1 + Σ_{i ≠ t} e^(s_i - s_t))                       cross-entropy, for target t
 #     Eq. 8    log(1 + Σ_{negative i} Σ_{positive j} e^(s_i - s_j))   for several targets
-#     Eq. 9    adds an anchor label of score 0 to both sums, which then factor into
+#     Eq. 9    adds Σ_i e^(s_i - 0) + Σ_j e^(0 - s_j) inside the log, for an anchor of score 0.
+#              That factors into
 #     Eq. 10   log(1 + Σ_{negative i} e^(s_i)) + log(1 + Σ_{positive j} e^(-s_j))
 def zmlce(scores: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
     """Zero-bounded multi-label cross-entropy: Eq. 10, summed over groups, averaged over texts.
@@ -37,7 +38,8 @@ def zmlce(scores: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
     return (negatives + positives).sum(dim=1).mean()
 
 
-# BERT's masking: 15% of the words are chosen. Of those, 10% stay as they are.
+# BERT's masking: 15% of the words are chosen. Of those, 80% become [MASK], 10% become a random
+# word, and 10% stay as they are.
 CHOSEN = 0.15
 BECOME_MASK = 0.8
 BECOME_RANDOM = 0.1

@@ -32,9 +32,9 @@ METHODS = ["hpt", "ump_mg", "flat", "hard_prompt", "soft_prompt"]
 def build_model(
     settings: Settings, tree: Taxonomy, tokenizer: Tokenizer, bert: Bert | None = None
 ) -> Method:
-    """A new model around the pretrained `bert`; or, without it, one to load a saved run into."""
+    """`bert` is the pretrained encoder of a new run. UMP-MG may have its own instead."""
     is_new = bert is not None
-    if bert is None and settings.bert:
+    if bert is None and settings.bert:  # an empty one of that shape, for a saved run's weights
         bert = Bert(settings.bert)
 
     if settings.method == "ump_mg":
@@ -64,6 +64,8 @@ def rate_share(schedule: str, done: float) -> float:
     """The share of the full learning rate, when that share of the run is done."""
     if schedule == "constant":  # HPT §5.1
         return 1.0
+
+    # Ours, and the default for UMP-MG and for small encoders.
     rising = done / WARM_UP
     falling = (1 - done) / (1 - WARM_UP)
     return min(rising, falling)
@@ -124,8 +126,12 @@ class Trainer:
         return finite(total_loss) / len(batches)
 
 
+# The history has a line an epoch: {"epoch": 3, "loss": 1.2, "dev": {…}, "dev_threshold": {…}}.
+# "dev" scores whole paths. "dev_threshold" scores HPT's rule, every label whose score s is over 0.
+
+
 def papers_score(line: scoring.Scores) -> float:
-    """HPT §5.1 watches dev Macro-F1 under its own rule, s > 0. UMP-MG has no such rule."""
+    """HPT §5.1 watches dev Macro-F1 under that rule. UMP-MG has only the paths that it writes."""
     rule = "dev_threshold" if "dev_threshold" in line else "dev"
     return line[rule]["macro_f1"]
 
@@ -134,7 +140,7 @@ def best_epoch(history: History, schedule: str) -> int:
     def merit(line: scoring.Scores) -> tuple[float, float]:
         """What decides, and then what breaks a tie."""
         both_f1s = line["dev"]["macro_f1"] + line["dev"]["micro_f1"]
-        if schedule == "constant":  # HPT §5.1
+        if schedule == "constant":  # the paper's recipe, so the paper's choice too: HPT §5.1
             return papers_score(line), both_f1s
         return both_f1s, line["epoch"]  # ours
 
@@ -196,7 +202,8 @@ def train(flags: Flags) -> RunFolder:
         tokenizer = learn_tokenizer([example.text for example in dataset.splits["train"]])
     settings = resolve(flags, dataset, bert.config if bert else None)
 
-    # The model, and around it what turns its outputs into paths and probabilities.
+    # The model, and around it what turns its outputs into paths and probabilities. That has a few
+    # numbers of its own, such as a threshold, which are fitted on dev after each epoch.
     torch.manual_seed(settings.seed)
     model = build_model(settings, dataset.tree, tokenizer, bert)
     calibrated = CalibratedModel(model, dataset.tree, hardware)
@@ -205,7 +212,7 @@ def train(flags: Flags) -> RunFolder:
 
     texts = dataset.tokenise(tokenizer, model, settings.max_length)
     progress.show_model(settings, calibrated, texts["train"], tokenizer)
-    if settings.ump_mg.split_words:
+    if settings.ump_mg.split_words:  # UMP-MG's own encoder sees its words in random pieces
         texts["train"] = SplitTokens(texts["train"], tokenizer)
 
     with run_folder.open_to_train(settings, dataset.tree, tokenizer) as run:

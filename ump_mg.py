@@ -1,8 +1,11 @@
 """UMP-MG: Uni-directed Message-Passing Multi-label Generation (Ning et al., 2023).
 
 A Transformer writes a text's labels one at a time, from the top down, while it attends to a GCN's
-picture of the tree. The tree's root, number N, serves as <BOS> and as <EOS>.
+picture of the tree. A step writes one label, or <EOS>. Several paths are written depth first, as
+in: animal, cat, dog, plant, <EOS>. The tree's root, number N, serves as <BOS> and as <EOS>.
+
 "Ours" marks what we add to the paper, and "departure" what we do differently.
+A batch's texts lie end to end, without padding. `beside(x, y)` sends x to y's device.
 
 B: texts   T: tokens of all texts   Y: steps of all texts   D: width   N: labels   K: beam
 """
@@ -23,7 +26,8 @@ from taxonomy import Decoded, Taxonomy
 EMBEDDING_STD = 0.02  # as in BERT
 FEED_FORWARD_FACTOR = 2  # times the width; the paper gives none
 
-# §4.4's variants: the directions in which each passes messages.
+# The variants of §4.4 and §4.5: the directions in which each passes messages. The paper names
+# them by where the messages start.
 GRAPHS = {
     "top_down": ["down"],  # GCNTop, the proposed model
     "both": ["down", "up"],  # GCNCat
@@ -35,7 +39,7 @@ GRAPHS = {
 
 @dataclass(frozen=True)
 class UMPMGConfig:
-    # §4.4 and §4.5. Except on WOS, the defaults of train.py are smaller.
+    # §4.4 and §4.5. Except on WOS, support/settings.py chooses smaller ones.
     graph: str = "top_down"
     width: int = 256
     heads: int = 8
@@ -50,7 +54,7 @@ class UMPMGConfig:
     smoothing: float = 0.1  # see `losses.sequence_loss`
     word_dropout: float = 0.1  # see `Encoder.embed`
     neighbours: bool = False  # see `Encoder.forward`
-    split_words: bool = False  # see `data.SplitTokens`
+    split_words: bool = False  # in training, split words into smaller pieces: `data.SplitTokens`
     beam: int = 4  # see `UMPMG.search`
     unconstrained: bool = False  # see `UMPMG.may_follow`
 
@@ -62,7 +66,7 @@ def embedding(count: int, width: int) -> nn.Embedding:
 
 # Eq. 5   H = MultiHead(X, X, X)        (Eq. 1-4 are in attention.py)
 class EncoderLayer(nn.Module):
-    """Departure: LayerNorm comes before each block. After it, nothing is learned at §4.5's rate."""
+    """Departure: LayerNorm is before each block. Placed after, training fails at §4.5's rate."""
 
     def __init__(self, config: UMPMGConfig):
         super().__init__()
@@ -132,7 +136,7 @@ class StructureExtractor(nn.Module):
         self.nodes = nn.Parameter(torch.randn(len(tree) + 1, config.width))
 
         # Each direction has its own adjacency matrix and its own stack of layers.
-        down = tree.top_down()  # §3.2: the union of the labels' paths, under a root
+        down = tree.top_down()  # §3.2's tree, True at [child, parent]
         edges = {"down": down, "up": down.T, "either": down | down.T}
         matrices = []
         self.stacks = nn.ModuleList()
@@ -167,7 +171,10 @@ def structure_aware(queries: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class StructureAttention(nn.Module):
-    """Departure: Eq. 8's query is the decoder's state, and its result joins that same state."""
+    """Departure: Eq. 8's query is the decoder's state, and its result joins that same state.
+
+    The paper asks with step t's output, and gives the result to step t + 1.
+    """
 
     def __init__(self, width: int, node_width: int):
         super().__init__()
@@ -209,6 +216,8 @@ class KVCache:
 
 
 class DecoderLayer(nn.Module):
+    """§3.4: a step attends to the earlier labels, then to the text, then to the tree (Eq. 8)."""
+
     def __init__(self, config: UMPMGConfig, text_width: int):
         super().__init__()
         D = config.width
@@ -260,7 +269,7 @@ class UMPMG(nn.Module):
         self.encoder = encoder
         self.tree = tree
         self.config = config
-        self.prompt: list[int] = []  # nothing follows the text
+        self.prompt: list[int] = []  # the loop leaves room for a method's prompt, and this has none
         self.max_steps = most_labels + tree.depth + 1  # room for one more path, and for <EOS>
         D = config.width
         text_width = encoder.words.embedding_dim
@@ -289,7 +298,7 @@ class UMPMG(nn.Module):
         memories: list[Memory],
         caches: list[KVCache] | None = None,
     ) -> Tensor:
-        """From each step's previous label, [Y], to the scores of its own, [Y, N + 1]."""
+        """From each step's previous label, [Y], to scores, [Y, N + 1], whose softmax is Eq. 7."""
         y = self.labels(previous) + self.positions(positions)  # [Y, D]
         for i, layer in enumerate(self.layers):
             y = layer(y, steps, memories[i], caches[i] if caches else None)
@@ -297,6 +306,7 @@ class UMPMG(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The scores of every step at once, each given the true labels before it."""
+        # The label sequences are packed as if they were texts, with labels for ids.
         given = Batch.of([[self.tree.root, *labels] for labels in batch.labels])  # <BOS> y_1 … y_n
         previous = beside(given.ids, self.successors)  # [Y]
         steps = Packing(given.lengths, like=previous)
@@ -319,7 +329,8 @@ class UMPMG(nn.Module):
         """Ours: beam search, which keeps each text's K likeliest hypotheses. K = 1 is greedy.
 
         Returns each text's best sequence, [B, steps], filled up with <EOS>; its log-probability,
-        [B]; and each label's probability, [B, N], summed over the hypotheses that could write it.
+        [B]; and each label's probability, [B, N]. That is Σ P(prefix, then the label), over the
+        prefixes that the beam held: a sequence has a label once, so none is counted twice.
         """
         B = len(batch.lengths)
         N = root = self.tree.root
@@ -335,7 +346,8 @@ class UMPMG(nn.Module):
         only_eos = torch.arange(N + 1, device=device) == root  # [N + 1]
 
         for t in range(self.max_steps):
-            # Score every label after every hypothesis.
+            # Score every label after every hypothesis. A text's K hypotheses attend to its H
+            # together, as its steps do in training.
             K = totals.shape[1]
             last = sequences[:, -1]  # [B·K]
             hypotheses = Packing(torch.full((B,), K), like=last)
@@ -365,7 +377,7 @@ class UMPMG(nn.Module):
                 break
 
         best = sequences.unflatten(0, (B, -1))[:, 0, 1:]  # each text's first, without <BOS>
-        return best, totals[:, 0], probabilities[:, :N].clamp(max=1)
+        return best, totals[:, 0], probabilities[:, :N].clamp(max=1)  # unconstrained: may repeat
 
     def may_follow(self, last: Tensor, t: int) -> Tensor:
         """Ours: the labels that the tree allows at step t after each `last` one, [rows, N + 1]."""

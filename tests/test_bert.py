@@ -100,6 +100,21 @@ def test_last_layer_at_some_rows_equals_all_rows_gradients_too():
     )
 
 
+def test_dropout_is_on_the_embeddings_and_on_each_block():
+    bert = scrambled(Bert(BertConfig(9, 12, 1, 3, 20, 16, dropout=1.0))).train()
+    (layer,) = bert.layers
+    wanted = layer.norm2(layer.norm1(torch.zeros(4, 12)))
+    torch.testing.assert_close(bert(torch.randn(4, 12), torch.tensor([4])), wanted)
+
+
+def test_a_config_without_eps_or_dropout_gets_berts(tmp_path):
+    file = write_encoder(tmp_path) / "config.json"
+    stated, published = pretrained.read_config(file), json.loads(file.read_text())
+    del published["layer_norm_eps"], published["hidden_dropout_prob"]
+    file.write_text(json.dumps(published))
+    assert pretrained.read_config(file) == stated
+
+
 def test_safetensors_of_each_type(tmp_path):
     tensors = {
         str(t): torch.randn(3, 5).to(t)

@@ -42,6 +42,12 @@ def test_gat_equals_gatconv(heads):
     )
 
 
+def test_the_attention_vectors_start_as_xaviers():
+    layer = GAT(600, 2)
+    deviations = [a.std().item() for a in (layer.a_receiver, layer.a_sender)]
+    assert deviations == pytest.approx([math.sqrt(2 / 302)] * 2, rel=0.1)
+
+
 def test_gcn_equals_a_loop_over_eq_6():
     layer, h = scrambled(GCN(7)), torch.randn(5, 7)
     edges = [(j, i) for i in range(5) for j in range(5) if i == j or LOPSIDED[i, j]]

@@ -182,9 +182,10 @@ def test_connections():
     assert connections(tree, "level").int().tolist() == [[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0]]
     increasing = connections(tree, "depth_increasing")
     assert increasing.int().tolist() == [[1, 0, 0, 1], [1, 1, 0, 1], [1, 1, 1, 1]]
+    deep = Taxonomy([tuple("abcde")])
     for _ in range(9):
-        joined = connections(TREE, "random")
-        assert (joined.sum(dim=0) == 2).all() and joined[TREE.on_level].all()
+        joined = connections(deep, "random")
+        assert (joined.sum(dim=0) == 2).all() and joined[deep.on_level].all()
 
 
 @pytest.mark.parametrize(
@@ -220,6 +221,7 @@ def test_the_head_word_is_a_names_last_word():
 
 
 def test_the_soft_prompt_has_eight_templates_and_reads_its_mask():
+    assert soft_prompt().templates.std().item() == pytest.approx(0.02, rel=0.3)
     model, batch = scrambled(soft_prompt()), random_batch(TREE, (4,))
     words = model.bert.words.weight
     x = torch.cat([words[batch.ids], model.templates, words[[4, 3]]])

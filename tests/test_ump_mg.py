@@ -6,7 +6,6 @@ import torch
 from conftest import PATHS, random_batch, random_tree, scrambled, texts_of
 
 from bert import Bert, BertConfig
-from data import Batch, SplitTokens, Tokens, learn_tokenizer
 from taxonomy import Taxonomy, with_ancestors
 from ump_mg import UMPMG, Encoder, UMPMGConfig
 
@@ -37,13 +36,19 @@ def written(sequence, tree):
     return tuple(label for label in sequence.tolist() if label != tree.root)
 
 
+def copy_attention(ours, theirs):
+    theirs.in_proj_weight.data = torch.cat([ours.query.weight, ours.key_value.weight])
+    theirs.in_proj_bias.data = torch.cat([ours.query.bias, ours.key_value.bias])
+    theirs.out_proj = ours.out
+
+
 def test_encoder_equals_pytorchs_pre_norm_layers():
     ours, x = small(layers=1, neighbours=False).encoder, torch.randn(7, 16)
-    layer, a = ours.layers[0], ours.layers[0].attention
+    (layer,) = ours.layers
     theirs = torch.nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", norm_first=True).eval()
-    theirs.self_attn.in_proj_weight.data = torch.cat([a.query.weight, a.key_value.weight])
-    theirs.self_attn.in_proj_bias.data = torch.cat([a.query.bias, a.key_value.bias])
-    theirs.self_attn.out_proj, theirs.norm1, theirs.norm2 = a.out, layer.norm1, layer.norm2
+    copy_attention(layer.attention, theirs.self_attn)
+    theirs.norm1, theirs.norm2 = layer.norm1, layer.norm2
+    assert layer.feed_forward[0].out_features == 32
     theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
     torch.testing.assert_close(
         ours(x, torch.tensor([7])), ours.norm(theirs(x + ours.positions.weight[:7]))
@@ -74,6 +79,30 @@ def test_the_loss_is_eq_9_with_a_tenth_of_each_target_spread_out():
     likelihood = sum(log_probability(model, text, text.labels[0]) for text in texts_of(batch))
     spread = model(batch).log_softmax(dim=1).mean(dim=1).sum().item()
     assert model.loss(batch).item() == pytest.approx(-(0.9 * likelihood + 0.1 * spread) / 3)
+
+
+def test_the_decoder_equals_pytorchs_pre_norm_layer():
+    model, batch = small(graph="none", decoder_layers=1), random_batch(TREE, (7,))
+    (layer,) = model.layers
+    theirs = torch.nn.TransformerDecoderLayer(16, 2, 32, activation="gelu", norm_first=True).eval()
+    copy_attention(layer.own, theirs.self_attn)
+    copy_attention(layer.text, theirs.multihead_attn)
+    theirs.norm1, theirs.norm2, theirs.norm3 = layer.norm1, layer.norm2, layer.norm3
+    theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
+
+    H = model.encoder(model.encoder.embed(batch.ids), batch.lengths)
+    y = model.labels.weight[[TREE.root, *batch.labels[0]]] + model.positions.weight[:4]
+    wanted = model.out(theirs(y, H, torch.nn.Transformer.generate_square_subsequent_mask(4)))
+    torch.testing.assert_close(model(batch), wanted)
+
+
+def test_dropout_is_on_each_block():
+    model, batch = small(dropout=1.0, neighbours=False).train(), random_batch(TREE, (7,))
+    encoder, x = model.encoder, torch.randn(7, 16)
+    wanted = encoder.norm(x + encoder.positions.weight[:7])
+    torch.testing.assert_close(encoder(x, batch.lengths), wanted)
+    y = model.labels.weight[[TREE.root, *batch.labels[0]]] + model.positions.weight[:4]
+    torch.testing.assert_close(model(batch), model.out(y))
 
 
 def test_no_step_sees_a_later_label():
@@ -156,6 +185,25 @@ def test_every_decoded_path_is_in_the_tree_even_if_the_model_never_wants_to_stop
         assert (tips.sum() == 1 or tree.several) and (tips.any() or tree.empty)
 
 
+def test_a_labels_probability_sums_the_prefixes_that_lead_to_it():
+    model, text = small(beam=64), random_batch(TREE, (6,))
+    wanted = []
+    for path in TREE.paths:
+        labels = TREE.labels([path])
+        steps = model(text._replace(labels=[labels])).softmax(dim=-1)
+        wanted.append(steps[range(len(labels)), labels].prod())
+    torch.testing.assert_close(model.predict(text).probabilities[0], torch.stack(wanted))
+
+
+def test_a_path_is_begun_only_if_there_is_room_to_finish_it():
+    tree = Taxonomy([(str(top), "b", "c") for top in range(9)], several=True)
+    for most_labels in range(3, 8):
+        model = small(tree, most_labels)
+        model.out[1].bias.data = -50.0 * torch.arange(len(tree) + 1)  # the next, and never <EOS>
+        (sequence,), _, _ = model.search(random_batch(tree, (6,)))
+        assert sequence[-1] == tree.root and len(sequence) - 1 == 3 * (most_labels // 3 + 1)
+
+
 def test_unconstrained_decoding_can_break_the_tree():
     model = small(unconstrained=True)
     model.out[1].bias.data[TREE.index[PATHS[0]]] = 50
@@ -163,28 +211,3 @@ def test_unconstrained_decoding_can_break_the_tree():
         TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]
     }
     assert paths != with_ancestors(paths)
-
-
-def test_bpe_is_the_same_on_every_run_and_reads_chinese():
-    texts = ["my parcel is late", "late parcels, later refunds", "我的包裹迟到了"] * 3
-    assert len({learn_tokenizer(texts).to_str() for _ in range(4)}) == 1
-    ids = Batch.of([learn_tokenizer(texts).encode("包裹到了").ids]).ids
-    assert 0 not in ids and len(ids.unique()) == 5
-
-
-def test_split_words_spell_the_same_text_follow_the_seed_and_keep_to_the_limit():
-    texts = ["my parcel is late", "late parcels, later refunds"] * 3
-    tokenizer = learn_tokenizer(texts)
-
-    def spelled(seed, chance=0.3, limit=99):
-        torch.manual_seed(seed)
-        split = SplitTokens(Tokens(tokenizer, texts, limit, [[0]] * 6), tokenizer, chance)
-        return tuple(map(tokenizer.id_to_token, split.batch([0]).ids))
-
-    ways = {spelled(seed) for seed in range(9)}
-    assert (
-        len(ways) > 3
-        and set(map("".join, ways)) == {"▁my▁parcel▁is▁late[SEP]"}
-        and spelled(1) in ways
-    )
-    assert spelled(0, chance=1, limit=6) == (*"▁my▁p", "[SEP]")
