@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import Tensor
 
 from taxonomy import Label
@@ -74,6 +74,11 @@ VOCABULARY = 8000
 UNKNOWN_ID = 0
 SEP_ID = 1
 
+# The vocabulary is saved with the run, so it should not spell out a card number or a long name.
+LONGEST_PIECE = 10  # characters
+WORD_PARTS = r"▁?(\d{1,2}|\D{1,100})"  # no piece spans two. The 100 keeps BPE quick on a long blob
+LEARNED_FROM = 10_000  # the first characters of each text, which is more than a model reads
+
 
 def learn_tokenizer(texts: list[str]) -> Tokenizer:
     """Byte-pair encoding (BPE). Unlike WordPiece's, its trainer gives the same result every run."""
@@ -82,7 +87,11 @@ def learn_tokenizer(texts: list[str]) -> Tokenizer:
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), lower_case])
 
     # Split at spaces and punctuation, mark each word's start with ▁, and end a text with [SEP].
-    splitters = [pre_tokenizers.BertPreTokenizer(), pre_tokenizers.Metaspace()]
+    splitters = [
+        pre_tokenizers.BertPreTokenizer(),
+        pre_tokenizers.Metaspace(),
+        pre_tokenizers.Split(Regex(WORD_PARTS), "isolated"),
+    ]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splitters)
     tokenizer.post_processor = processors.TemplateProcessing(
         "$A [SEP]", special_tokens=[("[SEP]", SEP_ID)]
@@ -91,10 +100,11 @@ def learn_tokenizer(texts: list[str]) -> Tokenizer:
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
         min_frequency=2,
+        max_token_length=LONGEST_PIECE + 1,  # it must stay under this
         special_tokens=["[UNK]", "[SEP]"],  # in the order of their ids
         show_progress=False,
     )
-    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.train_from_iterator((text[:LEARNED_FROM] for text in texts), trainer)
     return tokenizer
 
 

@@ -3,6 +3,7 @@
 python experiments.py ablations --data clinc150 --encoder tiny
 
 Other flags go to train.py. A run that is done is skipped, and one that was stopped is resumed.
+After any change to the data or to the code, all runs are new ones.
 """
 
 import argparse
@@ -12,8 +13,10 @@ from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from support.cli import command, note
+from support import digests
+from support.cli import InputError, command, note
 from support.comparison import compare
+from support.dataset import Dataset, load_dataset
 from support.flags import check_ranges, parse, underscored
 from support.markdown import markdown
 from support.run_folder import FREE, RunFolder
@@ -42,6 +45,15 @@ TABLES = {
 }
 
 
+def refuse_own_flags(table: str, shared: list[str]) -> None:
+    own = {"--method", "--seed", *" ".join(TABLES[table]).split()}
+    for word in shared:
+        flag = word.partition("=")[0]
+        if flag.startswith("--") and flag in own:
+            remedy = "Give their number with --seeds" if flag == "--seed" else "Leave it out"
+            raise InputError(f"the table {table} sets {flag} itself. {remedy}, or use train.py")
+
+
 def flags_of(row: str, seed: int, shared: list[str]) -> Flags:
     own = ["--method", *row.removesuffix(", pretrained").split(), "--seed", str(seed)]
     flags = parse([*shared, *own], METHODS)
@@ -54,12 +66,17 @@ def flags_of(row: str, seed: int, shared: list[str]) -> Flags:
     return replace(flags, encoder=encoder if row == PRETRAINED else None, given=given)
 
 
-def folder_name(flags: Flags) -> str:
-    """Runs are named by their flags, so tables share the runs that they have in common."""
+def folder_name(flags: Flags, dataset: Dataset) -> str:
+    """Runs are named by all that they depend on, so tables share those they have in common."""
     values = asdict(flags)
     values |= values.pop("given")
-    kept = sorted(item for item in values.items() if item[0] not in FREE - {"data"} | {"seed"})
-    code = hashlib.sha256(repr(kept).encode()).hexdigest()[:8]
+    causes = [
+        sorted(item for item in values.items() if item[0] not in FREE | {"seed"}),
+        (dataset.digest, dataset.tree.paths, dataset.tree.names),
+        digests.of_encoder(flags.encoder),
+        digests.CODE_DIGEST,
+    ]
+    code = hashlib.sha256(repr(causes).encode()).hexdigest()[:8]
     return f"{flags.method}-{Path(flags.data).stem}-{code}-seed{flags.seed}"
 
 
@@ -73,13 +90,17 @@ def main(argv: list[str] | None = None) -> None:
     args, shared = parser.parse_known_args(argv)
     check_ranges(seeds=args.seeds)
 
+    refuse_own_flags(args.table, shared)
+    dataset = load_dataset(flags_of(TABLES[args.table][0], 0, shared))
+
     folders = []
     names = []
     for seed in range(args.seeds):
         for row in TABLES[args.table]:
             flags = flags_of(row, seed, shared)
-            folder = args.out / folder_name(flags)
-            is_done = RunFolder(folder).is_finished()
+            folder = args.out / folder_name(flags, dataset)
+            run = RunFolder(folder)
+            is_done = run.is_finished() and run.settings().data_digest == dataset.digest
             note(f"{row}, seed {seed}: {folder}{' is done' if is_done else ''}")
             try:
                 if not is_done:

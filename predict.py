@@ -9,7 +9,6 @@ import gc
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import tee
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -23,11 +22,13 @@ from support.calibrated import CalibratedModel
 from support.cli import InputError, command
 from support.flags import add_shared_flags, check_ranges
 from support.hardware import Hardware
+from support.label_cells import Marks
 from support.metrics import Scores
 from support.progress import print_scores
 from support.run_folder import RunFolder
 from support.scoring import score_examples
 from support.settings import Settings
+from support.unreadable import Unreadable
 from train import build_model
 
 
@@ -81,12 +82,23 @@ class Classifier:
     ) -> Iterator[Answer]:
         """As `predict`, holding only a chunk of the texts in memory."""
         check_ranges(top_k=top_k, min_confidence=min_confidence)
-        for held in new_texts.chunks(texts, chunk):
-            tokens = self.tokenise([text for text in held if text.strip()])
-            found = iter(answers(self.calibrated, tokens, top_k, min_confidence))
-            for text in held:
-                answer = next(found) if text.strip() else {"paths": [], "scores": []}
-                yield {"text": text, **answer}
+        with Unreadable(self.tokenizer, self.settings.encoder) as unreadable:
+            for held in new_texts.from_python(texts, chunk):
+                yield from self.answer(held, top_k, min_confidence, unreadable)
+
+    def answer(
+        self, texts: list[str], top_k: int | None, min_confidence: float, unreadable: Unreadable
+    ) -> list[Answer]:
+        """One chunk."""
+        tokens = self.tokenise([text for text in texts if text.strip()])
+        unreadable.count(tokens)
+        found = iter(answers(self.calibrated, tokens, top_k, min_confidence))
+
+        results = []
+        for text in texts:
+            answer = next(found) if text.strip() else {"paths": [], "scores": []}
+            results.append({"text": text, **answer})
+        return results
 
     def score(
         self,
@@ -96,13 +108,21 @@ class Classifier:
         path_separator: str | None = None,
         encoding: str = "utf-8",
         min_confidence: float = 0.0,
+        label_separator: str | None = None,
     ) -> Scores:
         """The metrics of `predict` on a labelled file. It is read as the training data was."""
         check_ranges(min_confidence=min_confidence)
-        examples = new_texts.read_labelled(
-            Path(path), self.settings, self.calibrated.tree, text, labels, path_separator, encoding
+        settings = self.settings
+        marks = Marks(
+            path_separator or settings.path_separator, label_separator or settings.label_separator
         )
-        return score_examples(self.calibrated, self.tokenise, examples, min_confidence)
+        examples = new_texts.read_labelled(
+            Path(path), settings, self.calibrated.tree, text, labels, marks, encoding
+        )
+        with Unreadable(self.tokenizer, settings.encoder) as unreadable:
+            return score_examples(
+                self.calibrated, self.tokenise, examples, min_confidence, unreadable
+            )
 
 
 def with_search(settings: Settings, beam: int | None, unconstrained: bool | None) -> Settings:
@@ -138,6 +158,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add_shared_flags(parser)
 
     args = parser.parse_intermixed_args(argv)
+    check_ranges(top_k=args.top_k, min_confidence=args.min_confidence)
     if args.texts and args.input:
         parser.error("give texts or --input, not both")
     if (args.score or args.text) and not args.input:
@@ -160,14 +181,17 @@ def label(classifier: Classifier, args: argparse.Namespace) -> None:
         write = output.writer(file, args.output, given.header, classifier.calibrated.tree.depth)
 
         is_typed = not (args.texts or args.input) and sys.stdin.isatty()
-        for_model, for_output = tee(given.rows)
-        texts = (text for text, _ in for_model)
-        chunk = 1 if is_typed else new_texts.CHUNK
-        found = classifier.stream(texts, args.top_k, args.min_confidence, chunk)
         hidden = is_typed or file.isatty() or None  # None: unless there is a terminal
-        bar = tqdm(found, total=given.total, unit=" texts", delay=1, disable=hidden)
-        for answer, (_, row) in zip(bar, for_output, strict=True):
-            write(row, answer)
+
+        bar = tqdm(total=given.total, unit=" texts", delay=1, disable=hidden)
+        with bar, Unreadable(classifier.tokenizer, classifier.settings.encoder) as unreadable:
+            for rows in given.chunks:
+                texts = [row.text for row in rows]
+                found = classifier.answer(texts, args.top_k, args.min_confidence, unreadable)
+                for row, answer in zip(rows, found, strict=True):
+                    write(row.cells, answer)
+                file.flush()
+                bar.update(len(rows))
 
 
 @command()
@@ -186,6 +210,7 @@ def main(argv: list[str] | None = None) -> None:
             args.path_separator,
             args.encoding,
             args.min_confidence,
+            args.label_separator,
         )
         print_scores({args.input.name: scores})
     if args.output or not args.score:

@@ -13,15 +13,14 @@ import torch.nn.functional as F
 
 from data import Example
 from predict import Classifier
-from support import named_data
+from support import digests, named_data
 from support.cli import InputError, command, note
 from support.comparison import compare
-from support.dataset import digest
 from support.files import fresh_folder
 from support.markdown import Rows, markdown
 from support.metrics import Scores
 from support.output import as_text
-from support.run_folder import RunFolder
+from support.run_folder import NEW_SPLIT, RunFolder
 from support.scoring import by_row_name
 from support.settings import Settings
 from taxonomy import Taxonomy
@@ -83,15 +82,20 @@ def confusions(test: Scores, examples: list[Example]) -> Rows:
     return rows
 
 
-def test_examples(settings: Settings) -> list[Example]:
+def test_examples(run: RunFolder, settings: Settings) -> list[Example]:
     """A run folder holds no text, so that it can be shared. Read the data again, if unchanged."""
     try:
-        splits = named_data.load(settings).splits
-        if digest(splits) == settings.data_digest:
-            return splits["test"]
-    except (InputError, OSError):
-        pass
-    note(f"No example texts: {settings.data} has moved or changed since training.")
+        corpus = named_data.load(settings)
+    except (InputError, OSError) as error:
+        note(f"No example texts, since the data cannot be read now: {error}")
+        return []
+
+    if digests.of_data(corpus.splits) == settings.data_digest:
+        return corpus.splits["test"]
+    if run.format() == 1 and corpus.held_out:
+        note(f"No example texts for {run.path}: {NEW_SPLIT}. Train anew to see them.")
+    else:
+        note(f"No example texts: {settings.data} has changed since training.")
     return []
 
 
@@ -129,7 +133,7 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
     labels = labels_to_show(classifier.calibrated.tree, label)
     metrics = run.metrics()
     history = run.history()
-    examples = test_examples(settings)
+    examples = test_examples(run, settings)
 
     tables = {
         "Scores": scores_table(metrics),
@@ -147,10 +151,12 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
 
     model = classifier.calibrated.model
     figures = plots.of_scores(history, metrics["test"])
-    text = text or (examples[0].text if examples else None)
     if settings.method == "hpt" and not settings.hpt.no_injection:
         figures["gat_attention"] = plots.gat_attention(model)
-    if settings.method == "ump_mg" and settings.ump_mg.graph != "none" and text:
+    has_structure = settings.method == "ump_mg" and settings.ump_mg.graph != "none"
+    if has_structure and not text:  # the picture quotes its text, so the user must choose that
+        note('For a picture of the structure attention, add --text "a text"')
+    if has_structure and text:
         batch = classifier.tokenise([text]).batch([0])
         figures["structure_attention"] = plots.structure_attention(model, batch, text)
     plots.save(figures, fresh_folder((out or run.path) / "report"))

@@ -8,7 +8,7 @@ The number N itself stands for the root, which is no label. The examples below u
 B: texts   N: labels   L: levels
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Label = tuple[str, ...]
+
+NEVER = 1e9  # the price of ending a path where none may end
+TINY = 1e-30  # keeps the logarithm of a vanishing share finite
 
 
 class Decoded(NamedTuple):
@@ -29,6 +32,13 @@ def with_ancestors(paths: Iterable[Label]) -> set[Label]:
         for end in range(1, len(path) + 1):
             labels.add(path[:end])
     return labels
+
+
+def deepest(paths: Iterable[Label]) -> tuple[Label, ...]:
+    """Ancestors are implied, so drop each path that another one extends."""
+    paths = set(paths)
+    ancestors = with_ancestors(path[:-1] for path in paths)
+    return tuple(sorted(paths - ancestors))
 
 
 class Taxonomy:
@@ -92,14 +102,11 @@ class Taxonomy:
             x[:, level] += x[:, self.parent[level]]
         return x
 
-    def sum_up(self, x: Tensor, passed: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
-        """Each label's x plus its descendants': [1, 2, 3, 4] gives [6, 2, 3, 4].
-
-        A child hands its parent `passed` of its own sum.
-        """
+    def sum_up(self, x: Tensor) -> Tensor:
+        """Each label's x plus its descendants': [1, 2, 3, 4] gives [6, 2, 3, 4]."""
         x = x.clone()
         for level in reversed(self.levels[1:]):
-            x.index_add_(1, self.parent[level], passed(x[:, level]))
+            x.index_add_(1, self.parent[level], x[:, level])
         return x
 
     def sum_children(self, x: Tensor) -> Tensor:
@@ -119,11 +126,12 @@ class Taxonomy:
     # Ours: HPT's rule, s > 0, can take a child without its parent. We compare whole answers. An
     # answer scores the sum of its labels' s, and its probability is in proportion to e^sum.
 
-    def decode(self, scores: Tensor) -> Decoded:
+    def decode(self, scores: Tensor, prices: Tensor | None = None) -> Decoded:
         """From s, [B, N], to the best answer that the tree allows."""
-        if self.several or self.empty:
-            return self.best_set(scores)
-        return self.best_path(scores)
+        if not (self.several or self.empty):
+            return self.best_path(scores)
+        prices = self.prices(0.0) if prices is None else prices
+        return Decoded(self.best_set(scores, prices), self.set_probabilities(scores, prices))
 
     def best_path(self, scores: Tensor) -> Decoded:
         """For s = [-1, 3, 0, 1], the paths to cat, dog and plant score 2, -1 and 1: cat wins."""
@@ -135,14 +143,59 @@ class Taxonomy:
         probabilities = self.sum_up(totals.softmax(dim=1))
         return Decoded(chosen, probabilities)
 
-    def best_set(self, scores: Tensor) -> Decoded:
-        gain = self.sum_up(scores, F.relu)  # of taking a label, with those of its subtrees that pay
-        worth = gain > 0
-        if not self.empty:  # take the best of the top level, even at a loss
-            best = gain.masked_fill(self.level > 0, -torch.inf).argmax(dim=1, keepdim=True)
-            worth.scatter_(1, best, True)
-        given_parent = F.logsigmoid(self.sum_up(scores, F.softplus))
-        return Decoded(self.connected(worth), self.sum_down(given_parent).exp())
+    # With several paths, an answer also pays a price for each. An answer with no label counts as
+    # one path that ends at the root, so that only a second path costs more.
+
+    def prices(self, price: float) -> Tensor:
+        """What it costs to end a path at each label, and at the root: [N + 1]."""
+        return torch.where(F.pad(self.can_end, (0, 1), value=True), price, NEVER)
+
+    def best_set(self, scores: Tensor, prices: Tensor) -> Tensor:
+        """For s = [1, 3, -2, 1], cat and plant win at a price of 0, and cat alone at one of 2."""
+        B, N = scores.shape
+        gain = scores.clone()  # [B, N], of taking a label with the best that can follow it
+        paying = scores.new_zeros(B, N + 1)  # the sum of its children's gains that are over 0
+        top = scores.new_full((B, N + 1), -torch.inf)  # the highest of its children's gains
+
+        # From the leaves up. A path ends, or goes on to all children that pay, and at least to one.
+        for level in reversed(self.levels):
+            going_on = paying[:, level] + top[:, level].clamp(max=0)
+            gain[:, level] += going_on.maximum(-prices[level])
+            parents = self.parent[level].expand(B, -1)
+            paying.scatter_add_(1, parents, gain[:, level].relu())
+            top.scatter_reduce_(1, parents, gain[:, level], "amax")
+        goes_on = paying + top.clamp(max=0) > -prices  # [B, N + 1]
+        goes_on[:, self.root] |= not self.empty
+
+        # From the root down, follow those choices.
+        is_top = self.first_siblings(gain == top[:, self.parent])
+        return self.connected(goes_on[:, self.parent] & ((gain > 0) | is_top))
+
+    def first_siblings(self, marked: Tensor) -> Tensor:
+        """Of each parent's marked children, [B, N], the first alone. This breaks a tie."""
+        B, N = marked.shape
+        numbers = torch.arange(N).masked_fill(~marked, N)
+        first = torch.full((B, N + 1), N)
+        first.scatter_reduce_(1, self.parent.expand(B, -1), numbers, "amin")
+        return first[:, self.parent] == torch.arange(N)
+
+    def set_probabilities(self, scores: Tensor, prices: Tensor) -> Tensor:
+        """The same two passes, with the sum over all answers in place of the best."""
+        B, N = scores.shape
+        weight = scores.clone()  # [B, N], log Σ e^score of all that can begin with the label
+        free = scores.new_zeros(B, N + 1)  # log Π (1 + e^weight): each child is in, or out
+
+        def log_share(labels: Tensor) -> Tensor:
+            """The share of that product that stays, when leaving all children out has its price."""
+            some_child = -torch.expm1(-free[:, labels])
+            no_child = torch.exp(-free[:, labels] - prices[labels])
+            return (some_child + no_child).clamp(min=TINY).log()
+
+        for level in reversed(self.levels):
+            weight[:, level] += free[:, level] + log_share(level)
+            free.index_add_(1, self.parent[level], F.softplus(weight[:, level]))
+        given_parent = F.logsigmoid(weight) - log_share(self.parent)
+        return self.sum_down(given_parent).exp().clamp(max=1)
 
     def successors(self) -> Tensor:
         """For UMP-MG: [a, b] is True where label b may follow label a in a text's sorted labels.

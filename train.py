@@ -15,7 +15,7 @@ from bert import Bert
 from data import Specials, SplitTokens, Tokens, learn_tokenizer
 from hpt import HPT, CosineLabelWords, LabelWords
 from method import Method
-from support import progress, run_folder, scoring, speedups
+from support import progress, run_start, scoring, speedups
 from support.calibrated import CalibratedModel
 from support.cli import command
 from support.dataset import load_dataset
@@ -188,7 +188,7 @@ def fit(
 
 def train(flags: Flags) -> RunFolder:
     hardware = Hardware(flags.device, flags.precision, training=True)
-    run_folder.check_free(flags)
+    run_start.check_free(flags)
 
     # The data comes first, so that a fault in it shows before an encoder is downloaded.
     dataset = load_dataset(flags)
@@ -199,7 +199,8 @@ def train(flags: Flags) -> RunFolder:
         bert, tokenizer = pretrained.load(flags.encoder)
     else:
         bert = None
-        tokenizer = learn_tokenizer([example.text for example in dataset.splits["train"]])
+        training_texts = [example.text for example in dataset.splits["train"]]
+        tokenizer = run_start.saved_tokenizer(flags) or learn_tokenizer(training_texts)
     settings = resolve(flags, dataset, bert.config if bert else None)
 
     # The model, and around it what turns its outputs into paths and probabilities. That has a few
@@ -211,11 +212,11 @@ def train(flags: Flags) -> RunFolder:
     trainer = Trainer(model, bert, settings, hardware)
 
     texts = dataset.tokenise(tokenizer, model, settings.max_length)
-    progress.show_model(settings, calibrated, texts["train"], tokenizer)
+    progress.show_model(settings, calibrated, texts, tokenizer)
     if settings.ump_mg.split_words:  # UMP-MG's own encoder sees its words in random pieces
         texts["train"] = SplitTokens(texts["train"], tokenizer)
 
-    with run_folder.open_to_train(settings, dataset.tree, tokenizer) as run:
+    with run_start.open_to_train(settings, dataset, tokenizer) as run:
         if run.is_finished():
             return run
         history = fit(trainer, calibrated, texts, run)

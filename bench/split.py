@@ -7,8 +7,9 @@ import argparse
 from pathlib import Path
 
 from support.cli import command
+from support.label_cells import Marks
+from support.labelled_rows import read_examples
 from support.named_data import published_split
-from support.own_data import read_examples
 from support.run_folder import write
 from support.tables import Table
 
@@ -21,9 +22,8 @@ def main() -> None:
     parser.add_argument("--text", nargs="+", required=True)
     parser.add_argument("--labels", nargs="+", required=True)
     args = parser.parse_args()
-    examples = read_examples(
-        Table(args.table, "utf-8", {"--text": [args.text], "--labels": [args.labels]}), ">", {}
-    )
+    table = Table(args.table, "utf-8", {"--text": [args.text], "--labels": [args.labels]})
+    examples = read_examples({"all": table}, Marks(), None, [])["all"]
     args.folder.mkdir(parents=True)
     for name, rows in published_split(len(examples)).items():
         write(

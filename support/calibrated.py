@@ -1,5 +1,6 @@
 """A model at work: from its raw outputs to whole paths, with calibrated probabilities."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from support.metrics import count_labels, f1
 from taxonomy import Decoded, Taxonomy
 
 THRESHOLDS = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, -2.0, -3.0, -5.0]  # of equals, the first is taken
+PRICES = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 16.0]  # of a further path. The last all but bars one
 EPS = 1e-7  # keeps the logit of a probability finite
 
 # The size of a batch in prediction.
@@ -34,6 +36,7 @@ class CalibratedModel(nn.Module):
     """Its state, the model's weights and a few numbers fitted on dev data, is a run's model.pt."""
 
     threshold: Tensor  # what a label's score must beat
+    prices: Tensor  # [N + 1], see `Taxonomy.prices`
     calibration: Tensor  # [L, 2], each level's slope and bias
 
     def __init__(self, model: Method, tree: Taxonomy, hardware: Hardware):
@@ -42,6 +45,7 @@ class CalibratedModel(nn.Module):
         self.tree = tree
         self.hardware = hardware
         self.register_buffer("threshold", torch.tensor(0.0))
+        self.register_buffer("prices", tree.prices(0.0))
         self.register_buffer("calibration", torch.tensor([[1.0, 0.0]] * tree.depth))
 
     def outputs(self, tokens: Tokens, progress: str = "") -> Iterator[Output]:
@@ -64,7 +68,8 @@ class CalibratedModel(nn.Module):
                 yield self.decode(rows, predicted.float().cpu())
 
     def decode(self, rows: list[int], scores: Tensor) -> Output:
-        return Output(rows, scores, self.tree.decode(scores - self.threshold.item()))
+        decoded = self.tree.decode(scores - self.threshold.item(), self.prices.cpu())
+        return Output(rows, scores, decoded)
 
     def calibrate(self, output: Output) -> Output:
         chosen, raw = output.decoded
@@ -77,10 +82,10 @@ class CalibratedModel(nn.Module):
         return output._replace(decoded=Decoded(chosen, probabilities))
 
     def fit(self, outputs: list[Output], gold: Tensor) -> list[Output]:
-        """Choose the threshold, then the calibration, on dev's raw outputs. Returns them anew."""
+        """Choose the decoding, then the calibration, on dev's raw outputs. Returns them anew."""
         scores = [output.scores for output in outputs if output.scores is not None]
         if scores and self.answers_vary_in_size():
-            self.fit_threshold(scores, gold)
+            self.fit_decoding(torch.cat(scores), gold)
             rows = [output.rows for output in outputs]
             outputs = list(map(self.decode, rows, scores))
 
@@ -96,12 +101,32 @@ class CalibratedModel(nn.Module):
         tree = self.tree
         return tree.several or tree.empty or len(tree.level[tree.can_end].unique()) > 1
 
-    def fit_threshold(self, scores: list[Tensor], gold: Tensor) -> None:
+    def fit_decoding(self, scores: Tensor, gold: Tensor) -> None:
+        """The threshold that does best, each being tried at the price that suits it."""
+        tree = self.tree
+        prices = {t: lowest_prices(tree, scores - t, gold) for t in THRESHOLDS}
+
         def both_f1s(threshold: float) -> float:
-            chosen = torch.cat([self.tree.decode(some - threshold).chosen for some in scores])
+            chosen = tree.decode(scores - threshold, prices[threshold]).chosen
             return sum(f1(count_labels(gold, chosen)).values())
 
-        self.threshold.fill_(max(THRESHOLDS, key=both_f1s))
+        best = max(THRESHOLDS, key=both_f1s)
+        self.threshold.fill_(best)
+        self.prices.copy_(prices[best])
+
+
+def lowest_prices(tree: Taxonomy, scores: Tensor, gold: Tensor) -> Tensor:
+    """At the lowest price that gives these texts no more paths, in all, than they truly have."""
+    if not (tree.several or tree.empty):
+        return tree.prices(0.0)
+    true_paths = tree.tips(gold).sum()
+
+    def is_enough(price: float) -> bool:
+        chosen = tree.best_set(scores, tree.prices(price))
+        return bool(tree.tips(chosen).sum() <= true_paths)
+
+    first_enough = bisect_left(PRICES[:-1], True, key=is_enough)
+    return tree.prices(PRICES[first_enough])
 
 
 NEWTON_STEPS = 20

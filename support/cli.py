@@ -6,13 +6,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 import torch
 from tqdm import tqdm
 
 # Only CUDA has an exception of its own for this. The CPU and MPS raise a plain RuntimeError.
 OUT_OF_MEMORY = re.compile("out of memory|DefaultCPUAllocator|bad_alloc")
-INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+INTERRUPTED = 130  # the shell's exit status for Ctrl-C,
+PIPE_CLOSED = 141  # and for a command that was cut short by one such as `| head`
 
 
 class InputError(ValueError):
@@ -41,15 +43,23 @@ def as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def silence(stream: TextIO) -> None:
+    """Once its reader has gone, even Python's last flush of it would fail."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextmanager
 def command() -> Iterator[None]:
     """Decorates a `main`: UTF-8 output on every system, and one line in place of a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         yield
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.stdout.flush()
+    except BrokenPipeError:
+        silence(sys.stdout)
+        silence(sys.stderr)
+        sys.exit(PIPE_CLOSED)
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
     except (MemoryError, RuntimeError) as error:

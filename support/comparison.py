@@ -4,6 +4,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from support.cli import note
 from support.markdown import Rows
 from support.metrics import Scores
 from support.run_folder import RunFolder, identity
@@ -16,7 +17,8 @@ COLUMNS = {
     "Micro-F1 (s > 0)": ("test_threshold", "micro_f1"),
     "Macro-F1 (s > 0)": ("test_threshold", "macro_f1"),
 }
-NO_FLAGS = {"config", "data_digest", "given_taxonomy"}  # these set runs apart, but name no row
+NO_FLAGS = {"config", "given_taxonomy"}  # these set runs apart, but name no row
+DIGESTS = {"data_digest": "data", "code_digest": "code"}
 
 
 class Run(NamedTuple):
@@ -41,9 +43,13 @@ def row_name(run: Run, runs: list[Run]) -> str:
     if any(other.data != run.data for other in runs):
         words.append(run.data)
     for key, value in run.kind.items():
-        differs = any(other.kind.get(key, value) != value for other in runs)
-        if value and differs and key != "method" and key not in NO_FLAGS:
+        others = [other for other in runs if other.kind.get(key, value) != value]
+        if not value or not others or key == "method" or key in NO_FLAGS:
+            continue
+        if key not in DIGESTS:
             words.append(key if value is True else f"{key}={value}")
+        elif any(other.data == run.data for other in others):
+            words.append(f"{DIGESTS[key]}={value[:6]}")
     return " ".join(words)
 
 
@@ -51,9 +57,12 @@ def compare(folders: list[Path], names: list[str] | None = None, spread: bool = 
     """`spread` gives the standard deviations columns of their own."""
     runs = [read_run(folder) for folder in folders]
     names = names or [row_name(run, runs) for run in runs]
-    groups: dict[tuple[str, str], list[Scores]] = {}
+    groups: dict[tuple[str, str], dict[int, Run]] = {}
     for name, run in zip(names, runs, strict=True):
-        groups.setdefault((name, repr(run.kind)), []).append(run.metrics)
+        by_seed = groups.setdefault((name, repr(run.kind)), {})
+        first = by_seed.setdefault(run.seed, run)
+        if first is not run:
+            note(f"Left out: {run.folder}, which repeats {first.folder} with the same --seed")
 
     splits = {split for run in runs for split in run.metrics}
     columns = {title: place for title, place in COLUMNS.items() if place[0] in splits}
@@ -62,7 +71,8 @@ def compare(folders: list[Path], names: list[str] | None = None, spread: bool = 
         header += [title, f"{title} sd"] if spread else [title]
     table: Rows = [[*header, "parameters", "training seconds"]]
 
-    for (name, _), group in groups.items():
+    for (name, _), by_seed in groups.items():
+        group = [run.metrics for run in by_seed.values()]
         row: list[Any] = [name, len(group)]
         for split, key in columns.values():
             values = [metrics[split][key] for metrics in group if split in metrics]

@@ -1,7 +1,5 @@
 """A corpus made ready to train on: its splits, its tree, and its tokens."""
 
-import hashlib
-import json
 import random
 from dataclasses import dataclass
 
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from data import Splits, Tokens
 from method import Method, room_for_text
-from support import named_data
+from support import digests, named_data
 from support.cli import InputError
 from support.label_names import label_names
 from support.own_data import Corpus, Source
@@ -28,6 +26,7 @@ class Dataset:
     given_taxonomy: bool  # by a file of the user's
     train_counts: Tensor  # each label's training texts
     most_labels: int  # of any training text
+    held_out: bool = False  # we chose its dev or test rows
 
     def tokenise(self, tokenizer: Tokenizer, model: Method, max_length: int) -> dict[str, Tokens]:
         limit = room_for_text(model, max_length)
@@ -65,10 +64,11 @@ def load_dataset(source: Source) -> Dataset:
     return Dataset(
         splits,
         tree,
-        digest=digest(corpus.splits),
+        digest=digests.of_data(corpus.splits),
         given_taxonomy=bool(corpus.listed) and source.data not in named_data.PUBLIC,
         train_counts=torch.tensor(seen).bincount(minlength=len(tree)),
         most_labels=most_labels,
+        held_out=corpus.held_out,
     )
 
 
@@ -91,18 +91,5 @@ def grow_tree(corpus: Corpus, splits: Splits, source: Source) -> Taxonomy:
         stops={path for answer in answers for path in answer},
         several=max(map(len, answers)) > 1,
         empty=() in answers,
-        names=label_names(labels, source.label_names, source.encoding),
+        names=label_names(labels, source),
     )
-
-
-ROWS_AT_ONCE = 1000  # bounds the memory of a digest. Saved digests depend on it
-
-
-def digest(splits: Splits) -> str:
-    """Tells whether two runs read the same data."""
-    total = hashlib.sha256()
-    for name, examples in sorted(splits.items()):
-        for first in range(0, len(examples), ROWS_AT_ONCE):
-            rows = examples[first : first + ROWS_AT_ONCE]
-            total.update(json.dumps([name, rows]).encode())
-    return total.hexdigest()

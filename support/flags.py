@@ -1,7 +1,7 @@
 """The command line of train.py, and the flags that predict.py shares with it."""
 
 import math
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,13 @@ def absolute(path: str) -> str:
 
 def underscored(text: str) -> str:
     return text.replace("-", "_")
+
+
+class Mark(Action):
+    """Before Python 3.13, argparse hands --path-separator=-- over as an empty list."""
+
+    def __call__(self, _: ArgumentParser, flags: Namespace, value: Any, __: Any = None) -> None:
+        setattr(flags, self.dest, "--" if value == [] else value)
 
 
 def check_ranges(**values: Any) -> None:
@@ -130,7 +137,8 @@ def add_shared_flags(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="one column a level, or one column of paths (default: labels)",
     )
-    add("--path-separator", metavar="MARK", help="between a path's levels (default: >)")
+    add("--path-separator", action=Mark, metavar="MARK", help="between levels (default: >)")
+    add("--label-separator", action=Mark, metavar="MARK", help="between paths (default: |)")
     add("--encoding", default="utf-8", help="of text files (default: utf-8)")
 
     add = parser.add_argument_group("hardware").add_argument

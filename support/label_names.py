@@ -4,36 +4,57 @@ import re
 from pathlib import Path
 
 from support.cli import InputError, note, some
-from support.own_data import tidy
-from support.spelling import folded
-from support.tables import read_csv, read_lines
+from support.delimited import read_cells
+from support.own_data import Source
+from support.spelling import path_key, tidy
+from support.text_files import read_lines
 from taxonomy import Label
 
 
-def label_names(paths: list[Label], names_file: str | None, encoding: str) -> list[str]:
-    """What each label is called when a method starts from its name."""
-    names: dict[str, str] = {}
-    if names_file:
-        delimiter = max(
-            "\t,;",
-            key=lambda mark: sum(mark in line for line in read_lines(Path(names_file), encoding)),
-        )
-        for number, cells in enumerate(read_csv(Path(names_file), encoding, delimiter), 1):
-            cells = [tidy(cell) for cell in cells if tidy(cell)]
-            if cells and (
-                len(cells) != 2 or names.setdefault(folded(cells[0]), cells[1]) != cells[1]
-            ):
-                raise InputError(
-                    f"{names_file}, row {number}: give each code once, in two columns: code, words"
-                )
-        if unnamed := [path[-1] for path in paths if folded(path[-1]) not in names]:
-            note(f"{names_file} has no words for {some(unnamed)}")
+def label_names(paths: list[Label], source: Source) -> list[str]:
+    given = {}
+    if source.label_names:
+        given = read_names(Path(source.label_names), source.encoding)
 
-    def own_part(path: Label) -> str:  # of Top/News/U.S. under Top/News, U.S.
-        return (
-            re.sub(rf"^{re.escape(path[-2])} ?[/\\>:]+ ?(?=.)", "", path[-1])
-            if len(path) > 1
-            else path[-1]
-        )
+    names = []
+    unnamed = []
+    for path in paths:
+        # The entry of the whole path wins over that of its last name.
+        codes = [source.path_separator.join(path), ">".join(path), path[-1]]
+        entries = [given[key] for key in map(code_key, codes) if key in given]
+        if not entries:
+            unnamed.append(path[-1])
+        name = entries[0] if entries else own_part(path)
+        names.append(name.replace("_", " "))
 
-    return [names.get(folded(path[-1]), own_part(path)).replace("_", " ") for path in paths]
+    if source.label_names and unnamed:
+        note(f"{source.label_names} has no words for {some(unnamed)}")
+    return names
+
+
+def code_key(code: str) -> Label:
+    """Spaces around the marks make no difference."""
+    return path_key(part for part in re.split(r"([^\w.\s])", code) if part.strip())
+
+
+def own_part(path: Label) -> str:
+    """Of Top/News/U.S. under Top/News: U.S."""
+    if len(path) == 1:
+        return path[-1]
+    return re.sub(rf"^{re.escape(path[-2])} ?[/\\>:]+ ?(?=.)", "", path[-1])
+
+
+def read_names(file: Path, encoding: str) -> dict[Label, str]:
+    lines = list(read_lines(file, encoding))
+    delimiter = max("\t,;", key=lambda mark: sum(mark in line for line in lines))
+
+    names: dict[Label, str] = {}
+    for number, row in enumerate(read_cells(file, encoding, delimiter), 1):
+        cells = [cell for cell in map(tidy, row) if cell]
+        if not cells:
+            continue
+        if len(cells) != 2 or names.setdefault(code_key(cells[0]), cells[1]) != cells[1]:
+            raise InputError(
+                f"{file}, row {number}: give each code once, in two columns: code, words"
+            )
+    return names

@@ -6,7 +6,7 @@ from typing import Any
 
 Rows = list[list[Any]]  # the first is the header
 
-MARKUP = re.compile(r"[\\|<\[`*]")
+MARKUP = re.compile(r"[\\|<\[`*_~&$]")
 
 
 def markdown(rows: Rows) -> str:

@@ -1,4 +1,4 @@
-"""The corpora that `--data` knows by name: where each comes from, and its published labels and split."""
+"""The corpora that `--data` knows by name: their sources, and their published labels and splits."""
 
 import json
 import math
@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from data import Example
+from data import Example, Splits
 from support.cli import InputError, note
+from support.delimited import read_csv
 from support.download import fetch
-from support.own_data import Corpus, Source, deepest, read_corpus
-from support.tables import read_csv, read_lines
-from taxonomy import Label
+from support.own_data import Corpus, Source, read_corpus
+from support.taxonomy_file import taxonomy_files
+from support.text_files import read_lines
+from taxonomy import Label, deepest
 
 HERE = Path(__file__).parent.parent
 CLINC = "https://raw.githubusercontent.com/clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de/data/"
@@ -28,11 +30,14 @@ WOS_MIRROR = (
     "https://raw.githubusercontent.com/nec-research/sensitivity-consistency-LLM/"
     "dba5588b6f81046a92c4a0b5475e98c1cf4590c4/data/WOS46985/"
 )
-EMOTIONS = {  # Demszky et al. 2020: sentiment > Ekman's emotion > emotion
-    (
-        "positive",
-        "joy",
-    ): "admiration amusement approval caring desire excitement gratitude joy love optimism pride relief",
+WOS_ROWS = 46_985
+
+# Demszky et al. 2020: sentiment > Ekman's emotion > emotion
+EMOTIONS = {
+    ("positive", "joy"): (
+        "admiration amusement approval caring desire excitement gratitude joy love optimism "
+        "pride relief"
+    ),
     ("negative", "anger"): "anger annoyance disapproval",
     ("negative", "disgust"): "disgust",
     ("negative", "fear"): "fear nervousness",
@@ -42,19 +47,19 @@ EMOTIONS = {  # Demszky et al. 2020: sentiment > Ekman's emotion > emotion
 }
 LICENSED = {
     "rcv1": "request Reuters RCV1 from NIST (https://trec.nist.gov/data/reuters/reuters.html)",
-    "nyt": "get the New York Times Annotated Corpus (LDC2008T19) from the Linguistic Data Consortium",
+    "nyt": "get the New York Times Annotated Corpus from the LDC (LDC2008T19)",
 }
 
 
 def published_split(rows: int) -> dict[str, list[int]]:
-    """The WOS split that the field's papers share."""
-    rest, split = np.random.RandomState(7).permutation(rows), {}
+    """The WOS split that the field's papers share: a fifth for test, and a fifth of the rest."""
+    split = {}
+    rest = np.random.RandomState(7).permutation(rows)
     for name in ("test", "dev"):
-        rest, size = (
-            rest[np.random.RandomState(0).permutation(len(rest))],
-            math.ceil(0.2 * len(rest)),
-        )
-        split[name], rest = rest[:size].tolist(), rest[size:]
+        rest = rest[np.random.RandomState(0).permutation(len(rest))]
+        size = math.ceil(0.2 * len(rest))
+        split[name] = rest[:size].tolist()
+        rest = rest[size:]
     return split | {"train": rest.tolist()}
 
 
@@ -100,66 +105,67 @@ def wos_files(folder: Path) -> list[list[str]]:
     return [[line.decode("utf-8-sig") for line in content.splitlines()] for content in contents]
 
 
+def wos_labels() -> dict[tuple[int, int], Label]:
+    """Each path, by its codes in YL1.txt and YL2.txt."""
+    paths: dict[tuple[int, int], Label] = {}
+    for i, line in enumerate(read_lines(HERE / "taxonomies" / "wos.tsv")):
+        domain, *areas = line.rstrip().split("\t")
+        for j, area in enumerate(areas):
+            paths[i, j] = (domain, area)
+    return paths
+
+
 def wos(folder: Path) -> Corpus:
     """Web of Science (Kowsari et al. 2017)."""
     texts, domains, areas = wos_files(folder)
     if not len(texts) == len(domains) == len(areas):
         raise InputError(
-            f"{folder}: X.txt, YL1.txt and YL2.txt have {len(texts):,}, {len(domains):,} and {len(areas):,} rows, "
-            "and must have the same number. Delete them, and run again to download them"
+            f"{folder}: X.txt, YL1.txt and YL2.txt have {len(texts):,}, {len(domains):,} and "
+            f"{len(areas):,} rows, and must have the same number. "
+            "Delete them, and run again to download them"
         )
-    if len(texts) < 46_985:
+    if len(texts) < WOS_ROWS:
         note(
-            f"This is a sample of WOS, {len(texts):,} of 46,985 rows: its scores are not comparable with the paper's."
+            f"This is a sample of WOS, {len(texts):,} of {WOS_ROWS:,} rows: "
+            "its scores are not comparable with the paper's."
         )
-    table = [line.rstrip().split("\t") for line in read_lines(HERE / "taxonomies" / "wos.tsv")]
-    names: dict[tuple[int, int], Label] = {
-        (i, j): (domain, area)
-        for i, (domain, *own) in enumerate(table)
-        for j, area in enumerate(own)
-    }
+
+    # The published preprocessing leaves its 141st label, Electrical generator, on one row.
     codes = [(int(domain), int(area)) for domain, area in zip(domains, areas, strict=True)]
-    if (
-        (1, 9) in codes
-    ):  # the published preprocessing leaves its 141st label, Electrical generator, on this one row
+    if (1, 9) in codes:
         codes[codes.index((1, 9))] = (1, 8)
-    examples = [Example(text, (names[code],)) for text, code in zip(texts, codes, strict=True)]
-    splits = {
-        name: [examples[row] for row in rows] for name, rows in published_split(len(texts)).items()
-    }
-    return Corpus(splits, list(names.values()))
+
+    paths = wos_labels()
+    splits = {}
+    for name, rows in published_split(len(texts)).items():
+        splits[name] = [Example(texts[row], (paths[codes[row]],)) for row in rows]
+    return Corpus(splits, list(paths.values()))
 
 
 def clinc150(folder: Path) -> Corpus:
     """CLINC150 (Larson et al. 2019), without its out-of-scope queries."""
-    files = [fetch(CLINC + name, folder / name) for name in ("data_full.json", "domains.json")]
-    queries, domains = (json.loads(file.read_bytes()) for file in files)
-    paths = {
-        intent: ((domain, intent),) for domain, intents in domains.items() for intent in intents
-    }
-    keys = {"train": "train", "dev": "val", "test": "test"}
-    return Corpus(
-        {
-            name: [Example(text, paths[intent]) for text, intent in queries[key]]
-            for name, key in keys.items()
-        },
-        [],
-    )
+    queries = json.loads(fetch(CLINC + "data_full.json", folder / "data_full.json").read_bytes())
+    domains = json.loads(fetch(CLINC + "domains.json", folder / "domains.json").read_bytes())
+    paths = {intent: (domain, intent) for domain in domains for intent in domains[domain]}
+
+    splits = {}
+    for name, key in {"train": "train", "dev": "val", "test": "test"}.items():
+        splits[name] = [Example(text, (paths[intent],)) for text, intent in queries[key]]
+    return Corpus(splits, listed=[])
 
 
 def goemotions(folder: Path) -> Corpus:
     """GoEmotions (Demszky et al. 2020)."""
     by_name = {name: (*above, name) for above, names in EMOTIONS.items() for name in names.split()}
-    paths = [
-        by_name[line.strip()]
-        for line in read_lines(fetch(GOEMOTIONS + "emotions.txt", folder / "emotions.txt"))
-    ]
-    splits = {}
-    for name in ("train", "dev", "test"):
-        rows = read_csv(fetch(f"{GOEMOTIONS}{name}.tsv", folder / f"{name}.tsv"), "utf-8", "\t")
-        splits[name] = [
-            Example(text, deepest(paths[int(i)] for i in ids.split(","))) for text, ids, _ in rows
-        ]
+    in_order = read_lines(fetch(GOEMOTIONS + "emotions.txt", folder / "emotions.txt"))
+    paths = [by_name[line.strip()] for line in in_order]
+
+    splits: Splits = {"train": [], "dev": [], "test": []}
+    for name, examples in splits.items():
+        file = fetch(f"{GOEMOTIONS}{name}.tsv", folder / f"{name}.tsv")
+        for text, numbers, _ in read_csv(file, "utf-8", "\t"):
+            own = [paths[int(number)] for number in numbers.split(",")]
+            examples.append(Example(text, deepest(own)))
     return Corpus(splits, paths)
 
 
@@ -169,34 +175,37 @@ NAMES = ["shop", *PUBLIC, *LICENSED]
 
 def load(source: Source) -> Corpus:
     """The corpus that `--data` names."""
-    name, folder = source.data, Path(source.data_dir) / source.data
+    name = source.data
+    folder = Path(source.data_dir) / name
     if name in PUBLIC:
-        try:
-            corpus = PUBLIC[name](folder)
-        except InputError:
-            raise
-        except (ValueError, LookupError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{folder} is damaged ({error!r}). Move it away, and run again to download it"
-            ) from None
-        if not all(corpus.splits.values()):
-            raise InputError(
-                f"{folder} has too few rows. Move it away, and run again to download it"
-            )
-        return corpus
-    if name in LICENSED and not any(folder.glob("*.taxonomy")):
-        raise InputError(
-            f"{name} is licensed, so it cannot be downloaded: {LICENSED[name]}, prepare it with the scripts at "
-            f"https://github.com/wzh9969/HPT, and put {name}_train.json, {name}_val.json, {name}_test.json "
-            f"and {name}.taxonomy in {folder}"
-        )
-    path = (
-        HERE / "examples" / "shop.csv"
-        if name == "shop"
-        else folder
-        if name in LICENSED
-        else Path(name)
-    )
-    if not path.exists():
+        return load_public(name, folder)
+    if name in LICENSED:
+        return read_corpus(licensed_folder(name, folder), source)
+    if name == "shop":
+        return read_corpus(HERE / "examples" / "shop.csv", source)
+    if not Path(name).exists():
         raise InputError(f"--data {name} is no file or folder, and none of {', '.join(NAMES)}")
-    return read_corpus(path, source)
+    return read_corpus(Path(name), source)
+
+
+def load_public(name: str, folder: Path) -> Corpus:
+    remedy = "Move it away, and run again to download it"
+    try:
+        corpus = PUBLIC[name](folder)
+    except InputError:
+        raise
+    except (ValueError, LookupError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder} is damaged ({error!r}). {remedy}") from None
+    if not all(corpus.splits.values()):
+        raise InputError(f"{folder} has too few rows. {remedy}")
+    return corpus
+
+
+def licensed_folder(name: str, folder: Path) -> Path:
+    if not taxonomy_files(folder):
+        raise InputError(
+            f"{name} is licensed, so it cannot be downloaded: {LICENSED[name]}, prepare it with "
+            f"the scripts at https://github.com/wzh9969/HPT, and put {name}_train.json, "
+            f"{name}_val.json, {name}_test.json, value_dict.pt and {name}.taxonomy in {folder}"
+        )
+    return folder

@@ -1,79 +1,110 @@
 """Reading the texts that a trained model is to label, or to be scored on."""
 
+import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from data import Example
 from support.cli import InputError, note
-from support.own_data import (
-    LABEL_COLUMNS,
-    TEXT_COLUMNS,
-    in_field_format,
-    merge_spellings,
-    read_examples,
-    read_taxonomy,
-)
+from support.json_rows import Row
+from support.label_cells import Marks
+from support.labelled_rows import read_examples
+from support.own_data import LABEL_COLUMNS, TEXT_COLUMNS, in_field_format, taxonomy_beside
 from support.settings import Settings
-from support.spelling import folded
-from support.tables import SUFFIXES, Row, Table, checked_text, read_lines
+from support.tables import SUFFIXES, Table
+from support.taxonomy_file import ListedLabels
+from support.text_files import arriving_lines, checked_text, read_lines
 from taxonomy import Taxonomy
 
 CHUNK = 4096  # texts held in memory,
 CHUNK_SIZE = 2**23  # and their characters
+MISSING = {"None", "nan", "<NA>", "NaT"}  # how Python and pandas show an empty cell
+
+T = TypeVar("T")
+
+
+class InputRow(NamedTuple):
+    text: str
+    cells: Row
 
 
 class Input(NamedTuple):
     header: list[str]
     total: int | None  # of the rows, if it is known beforehand
-    rows: Iterator[tuple[str, Row]]  # each with its text
+    chunks: Iterator[list[InputRow]]
 
 
-def chunks(texts: Iterable[str], most: int) -> Iterator[list[str]]:
-    if isinstance(texts, str):
-        texts = [texts]
+def in_chunks(items: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
     held = []
-    size = 0
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise InputError(f"text {number} is {text!r}, and not a string")
-        held.append(checked_text(text, f"text {number}"))
-        size += len(text)
-        if len(held) == most or size > CHUNK_SIZE:
+    total = 0
+    for item in items:
+        held.append(item)
+        total += size(item)
+        if len(held) == most or total > CHUNK_SIZE:
             yield held
             held = []
-            size = 0
+            total = 0
     yield held
 
 
-def from_lines(lines: Iterable[str]) -> Input:
-    texts = (line.rstrip("\r\n") for line in lines)
-    return Input(["text"], None, ((text, {"text": text}) for text in texts))
+def rows_in_chunks(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:
+    return in_chunks(rows, CHUNK, lambda row: len(row.text))
+
+
+def from_python(texts: Iterable[str], most: int) -> Iterator[list[str]]:
+    is_table = len(getattr(texts, "shape", ())) > 1 or isinstance(texts, Mapping)
+    if is_table:  # to go through it would give its columns' names
+        raise InputError('the texts are a table. Give one column: df["Title"], not df[["Title"]]')
+    if isinstance(texts, str):
+        texts = [texts]
+    return in_chunks((as_text(text, number) for number, text in enumerate(texts, 1)), most, len)
+
+
+def as_text(value: object, number: int) -> str:
+    if isinstance(value, str):
+        return checked_text(value, f"text {number}")
+    if str(value) in MISSING:
+        return ""
+    raise InputError(f"text {number} is {value!r}, and not a string")
+
+
+def as_row(line: str) -> InputRow:
+    return InputRow(checked_text(line, f"the text {line[:20]!r}"), {"text": line})
 
 
 def from_arguments(texts: list[str]) -> Input:
     if texts[0].lower().endswith(SUFFIXES):
         note(f"Labelling the words {texts[0]!r}. To read a file, use --input")
-    return Input(["text"], len(texts), ((text, {"text": text}) for text in texts))
+    return Input(["text"], len(texts), rows_in_chunks(map(as_row, texts)))
 
 
 def from_standard_input(encoding: str) -> Input:
+    """What has arrived is answered at once, so that a program can keep the pipe open."""
     if sys.stdin.isatty():
         note("Type one text a line.")
-    return from_lines(read_lines(sys.stdin.buffer, encoding))
+    arrivals = arriving_lines(cast(io.BufferedIOBase, sys.stdin.buffer), encoding)
+    chunks = (chunk for lines in arrivals for chunk in rows_in_chunks(map(as_row, lines)))
+    return Input(["text"], None, chunks)
 
 
 def from_file(
     path: Path, settings: Settings, text: list[str] | None, encoding: str, is_table: bool
 ) -> Input:
-    if path.suffix.lower() == ".txt" and not is_table:
-        if "\t" not in next(read_lines(path, encoding), ""):
-            return from_lines(read_lines(path, encoding))
+    may_be_lines = path.suffix.lower() == ".txt" and not is_table
+    if may_be_lines and "\t" not in next(read_lines(path, encoding), ""):
+        lines = (line.rstrip("\r\n") for line in read_lines(path, encoding))
+        return Input(["text"], None, rows_in_chunks(map(as_row, lines)))
 
     table = Table(path, encoding, {"--text": choices(text, settings.text, TEXT_COLUMNS)})
-    count = sum(1 for row in table if table.text(*row) is not None)
-    return Input(table.header, count, ((table.text(number, row), row) for number, row in table))
+
+    def rows() -> Iterator[InputRow]:
+        for number, row in table:
+            yield InputRow(table.text(number, row), row)
+
+    total = sum(1 for _ in rows())  # this also finds any fault before the first answer is written
+    return Input(table.header, total, rows_in_chunks(rows()))
 
 
 def choices(
@@ -91,7 +122,7 @@ def read_labelled(
     tree: Taxonomy,
     text: list[str] | None,
     labels: list[str] | None,
-    path_separator: str | None,
+    marks: Marks,
     encoding: str,
 ) -> list[Example]:
     wanted = {
@@ -99,10 +130,10 @@ def read_labelled(
         "--labels": choices(labels, settings.labels, LABEL_COLUMNS),
     }
     table = Table(path, encoding, wanted)
-    taxonomy = {}
+
+    listed = None
     if settings.given_taxonomy or in_field_format(table):
-        taxonomy = read_taxonomy(path.parent, encoding)
-    if settings.given_taxonomy and not taxonomy:  # the names are known without the file
-        taxonomy = {folded(label[-1]): label for label in tree.paths}
-    examples = read_examples(table, path_separator or settings.path_separator, taxonomy)
-    return merge_spellings({"all": examples}, tree.paths)["all"]
+        listed = taxonomy_beside(path, encoding)
+    if settings.given_taxonomy and not listed:  # the names are known without the file
+        listed = ListedLabels(tree.paths, in_order=False)
+    return read_examples({"all": table}, marks, listed, tree.paths)["all"]

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from support.answers import Answer
-from support.cli import InputError
+from support.cli import InputError, silence
 from support.files import whole
-from support.tables import Row
+from support.json_rows import Row
 
 Writer = Callable[[Row, Answer], None]
 
@@ -27,7 +27,10 @@ def is_csv(path: Path | None) -> bool:
 @contextmanager
 def destination(path: Path | None) -> Iterator[IO[str]]:
     if path is None:
-        yield sys.stdout
+        try:
+            yield sys.stdout
+        except BrokenPipeError:  # the reader has had all that it wanted, as with `| head`
+            silence(sys.stdout)
         return
     if path.suffix.lower() not in (".csv", ".jsonl", ".json"):
         raise InputError(f"--output {path} must end in .csv or .jsonl")

@@ -1,5 +1,6 @@
 """What train.py prints: the data that it read, the settings that it chose, and how the run went."""
 
+import json
 import sys
 import time
 from dataclasses import asdict
@@ -20,9 +21,10 @@ from support.metrics import Scores
 from support.scoring import by_row_name
 from support.settings import Job, Settings
 from support.spelling import folded
+from support.unreadable import Unreadable
 
 FEW = 5  # training texts of a label
-EXAMPLES = 3  # test texts that are shown with their answers
+EXAMPLES = 3  # texts that are shown with their labels, or with their answers
 HOUR = 3600
 
 
@@ -30,6 +32,7 @@ def show_data(dataset: Dataset) -> None:
     sizes = [f"{len(dataset.splits[name]):,} {name}" for name in ("train", "dev", "test")]
     note(f"Rows: {', '.join(sizes)}")
     show_tree(dataset)
+    show_paths(dataset)
     show_rare_labels(dataset)
     show_overlap(dataset)
 
@@ -47,10 +50,32 @@ def show_tree(dataset: Dataset) -> None:
     levels = " / ".join(f"{len(level):,}" for level in tree.levels)
     note(f"Labels: {len(tree):,} ({levels} by level); {kind}")
 
+    if tree.depth == 1:
+        note(
+            "No hierarchy was found, so the labels are flat. To give one, name a column a level "
+            "(--labels Cat1 Cat2), or write paths as A > B (--path-separator changes the >)"
+        )
+
     parents = {path[:-1] for path in tree.paths}
     early = sum(not parents.isdisjoint(example.paths) for example in train)
     if early:
         note(f"Training texts with a path that stops above a leaf: {early:,}")
+
+
+def show_paths(dataset: Dataset) -> None:
+    """As lists, in which a mark that was not understood stands out."""
+    train = dataset.splits["train"]
+    examples = train[:: 1 + len(train) // EXAMPLES]
+    examples[-1] = max(reversed(train), key=lambda example: len(example.paths))
+
+    note("As read:")
+    for text, paths in examples:
+        shown = [json.dumps(path, ensure_ascii=False) for path in paths[:EXAMPLES]]
+        note(f"  {one_line(text, 40):40}  {' '.join(shown) or 'no label'}")
+
+
+def one_line(text: str, width: int) -> str:
+    return " ".join(text.split())[:width]
 
 
 def show_rare_labels(dataset: Dataset) -> None:
@@ -79,7 +104,7 @@ def show_overlap(dataset: Dataset) -> None:
 
 
 def show_model(
-    settings: Settings, model: CalibratedModel, train: Tokens, tokenizer: Tokenizer
+    settings: Settings, model: CalibratedModel, texts: dict[str, Tokens], tokenizer: Tokenizer
 ) -> None:
     if settings.method == "hard_prompt":
         different = len(set(head_words(tokenizer, model.tree.names)))
@@ -87,12 +112,9 @@ def show_model(
     if settings.has_label_words and settings.bert and not settings.bert.mlm_head:
         note("This encoder has no MLM head: no MLM loss, and label words start as encoded names.")
 
-    cut = train.cut / len(train)
+    cut = texts["train"].cut / len(texts["train"])
     note(f"Cut at --max-length {settings.max_length}: {cut:.1%} of training texts")
-    sample = train.batch(range(0, len(train), 1 + len(train) // 1000)).ids.tolist()
-    unknown = sample.count(tokenizer.token_to_id("[UNK]")) / len(sample)
-    if settings.encoder and unknown > 0.05:
-        note(f"{unknown:.0%} of the tokens are unknown to this encoder. Try --method ump_mg")
+    Unreadable(tokenizer, settings.encoder).count(*texts.values())
 
     millions = sum(p.numel() for p in model.parameters()) / 1e6
     where = f"on {model.hardware.device} in {model.hardware.precision}"
@@ -181,11 +203,10 @@ def show_results(scores: Scores, model: CalibratedModel, dataset: Dataset, test:
 
     rows = range(0, len(test), 1 + len(test) // EXAMPLES)
     for row, answer in zip(rows, answers(model, test.subset(rows)), strict=True):
-        text = " ".join(dataset.splits["test"][row].text.split())
         paths = []
         for path, score in zip(answer["paths"], answer["scores"], strict=True):
             paths.append(f"{' > '.join(path)} ({score:.2f})")
-        print(text[:100])
+        print(one_line(dataset.splits["test"][row].text, 100))
         print("   ", " | ".join(paths) or "no label")
 
 

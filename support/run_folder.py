@@ -1,7 +1,8 @@
 """The run folder's format: saving, loading and resuming. docs/runs.md describes its files."""
 
+import hashlib
 import json
-import pickle
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,32 +11,25 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from torch import nn
+from torch import Tensor, nn
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from bert import BertConfig
 from hpt import HPTConfig
-from support.cli import InputError, as_flag, in_one_line, note, some
-from support.files import fresh_folder, remove_partial_files, whole
+from support.cli import InputError, in_one_line, note
+from support.files import remove_partial_files, whole
 from support.metrics import Scores
-from support.settings import Job, Settings, fields_of
+from support.settings import Settings, fields_of
 from taxonomy import Taxonomy
 from ump_mg import UMPMGConfig
 
-FORMAT = 1
-FILES = [
-    "settings.json",
-    "tokenizer.json",
-    "taxonomy.json",
-    "model.pt",
-    "resume.pt",
-    "history.jsonl",
-    "metrics.json",
-]
+FORMAT = 2
+DESCRIPTION = ["settings.json", "tokenizer.json", "taxonomy.json"]  # written once, at the start
+FILES = [*DESCRIPTION, "model.pt", "resume.pt", "history.jsonl", "metrics.json"]
 
 # These say where and how a run is computed, and not what, so they may change when it is resumed.
-# The data is known by its digest.
+# The data is known by its digest. Saved checksums depend on this set: it may only gain new flags.
 FREE = {
     "out",
     "resume",
@@ -46,9 +40,11 @@ FREE = {
     "data",
     "data_dir",
     "encoding",
+    "label_separator",
 }
 
 History = list[Scores]  # a line an epoch
+State = dict[str, Tensor]
 
 
 class RunFolder:
@@ -63,13 +59,19 @@ class RunFolder:
 
     # Reading.
 
-    def settings(self) -> Settings:
+    def format(self) -> int:
         saved = read(self.path / "settings.json")
-        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        if not isinstance(saved, dict) or saved.get("format") not in range(1, FORMAT + 1):
             raise InputError(
-                f"{self.path} is not a run folder of format {FORMAT}. "
+                f"{self.path} is not a run folder of a format up to {FORMAT}. "
                 "If a later nanohtc wrote it, upgrade"
             )
+        return saved["format"]
+
+    def settings(self) -> Settings:
+        saved = read(self.path / "settings.json")
+        if self.format() == 1:
+            saved = settings_from_format_1(saved)
         with self.blaming("settings.json"):
             return settings_from_json(saved)
 
@@ -83,15 +85,46 @@ class RunFolder:
             return Tokenizer.from_file(str(self.path / "tokenizer.json"))
 
     def history(self) -> History:
-        return read(self.path / "history.jsonl")
+        history = read(self.path / "history.jsonl")
+        with self.blaming("history.jsonl"):
+            for line in history or [{}]:
+                require(line, "epoch", "loss", "dev")
+        return history
 
     def metrics(self) -> Scores:
-        return read(self.path / "metrics.json")
+        metrics = read(self.path / "metrics.json")
+        with self.blaming("metrics.json"):
+            require(metrics, "dev", "test", "parameters", "seconds")
+        return metrics
 
     def load_best(self, model: nn.Module) -> None:
-        state = read(self.path / "model.pt")
-        with self.blaming("model.pt"):
+        self.load(model, read(self.path / "model.pt"), "model.pt")
+
+    def load(self, model: nn.Module, state: State, name: str) -> None:
+        is_format_1 = self.format() == 1
+        with self.blaming(name):
+            if is_format_1:
+                state = state_from_format_1(state, self)
+            checksums = state.pop("checksums")
+
+        for file, saved, found in zip(DESCRIPTION, checksums, self.checksums(), strict=True):
+            if not torch.equal(saved, found):
+                raise InputError(
+                    f"{self.path / file} is not the one that {name} was trained with: it has been "
+                    "edited, or one of the two is from another run. Copy both again"
+                )
+        with self.blaming(name):
             model.load_state_dict(state)
+
+    def checksums(self) -> Tensor:
+        """They tie the weights to the files that say what the weights mean. Spacing may change."""
+        saved = read(self.path / "settings.json")
+        settings = {key: value for key, value in saved.items() if key not in FREE}
+        contents = [json.dumps(settings, sort_keys=True).encode()]
+        contents += [(self.path / name).read_bytes() for name in DESCRIPTION[1:]]
+
+        digests = [hashlib.sha256(content.translate(None, b" \t\r\n")) for content in contents]
+        return torch.tensor([list(digest.digest()) for digest in digests], dtype=torch.uint8)
 
     @contextmanager
     def blaming(self, name: str) -> Iterator[None]:
@@ -105,14 +138,24 @@ class RunFolder:
 
     # Training. Saved in this order, a crash between two files repeats an epoch at worst.
 
+    def describe(self, settings: Settings, tree: Taxonomy, tokenizer: Tokenizer) -> None:
+        """Begin a run. From here to its end there is a resume.pt."""
+        write(self.path / "settings.json", {"format": FORMAT, **settings_to_json(settings)})
+        write(self.path / "tokenizer.json", json.loads(tokenizer.to_str()))
+        write(self.path / "taxonomy.json", tree_to_json(tree))
+        write(self.path / "resume.pt", {"history": []})
+
+    def state_of(self, model: nn.Module) -> State:
+        return model.state_dict() | {"checksums": self.checksums()}
+
     def save_best(self, model: nn.Module) -> None:
-        write(self.path / "model.pt", model.state_dict())
+        write(self.path / "model.pt", self.state_of(model))
 
     def save_for_resume(
         self, model: nn.Module, optimiser: Optimizer, scaler: GradScaler, history: History
     ) -> None:
         state = {
-            "model": model.state_dict(),
+            "model": self.state_of(model),
             "optimiser": optimiser.state_dict(),
             "scaler": scaler.state_dict(),
             "history": history,
@@ -122,12 +165,16 @@ class RunFolder:
 
     def resume(self, model: nn.Module, optimiser: Optimizer, scaler: GradScaler) -> History:
         """Put all three as they were after the last epoch, if there was one."""
-        if not self.has("resume.pt"):
-            return []
-
         state = read(self.path / "resume.pt")
         with self.blaming("resume.pt"):
-            model.load_state_dict(state["model"])
+            if not state["history"]:
+                return []
+            weights = state["model"]
+        if not self.has("model.pt"):
+            raise InputError(f"{self.path} has lost model.pt. Put it back, or choose another --out")
+
+        self.load(model, weights, "resume.pt")
+        with self.blaming("resume.pt"):
             optimiser.load_state_dict(state["optimiser"])
             if state["scaler"]:  # one that was not in use has no state
                 scaler.load_state_dict(state["scaler"])
@@ -149,79 +196,10 @@ class RunFolder:
         remove_partial_files(self.path)
 
 
-def check_free(job: Job) -> None:
-    """--out must be new or empty or, with --resume, hold a run."""
-    if not job.out:
-        return
-    folder = Path(job.out)
-    if (folder / "settings.json").exists():
-        if not job.resume:
-            raise InputError(
-                f"{folder} holds a run. Add --resume to go on with it, or choose another --out"
-            )
-    elif folder.is_file() or any(path.suffix != ".partial" for path in folder.glob("*")):
-        raise InputError(f"{folder} exists, and holds no run. Choose another --out")
-
-
-def check_same(run: RunFolder, settings: Settings) -> None:
-    saved = run.settings()
-    if saved.data_digest != settings.data_digest:
-        raise InputError(
-            f"cannot resume {run.path}: its data was different ({saved.data}, as it was then)"
-        )
-
-    old = identity(saved)
-    new = identity(settings)
-    changes = [f"{as_flag(key)} was {old.get(key)}" for key in new if old.get(key) != new[key]]
-    if changes:
-        raise InputError(f"cannot resume {run.path} with other settings: {some(changes)}")
-
-
-@contextmanager
-def open_to_train(settings: Settings, tree: Taxonomy, tokenizer: Tokenizer) -> Iterator[RunFolder]:
-    """Start a run's folder, or check that it holds this very run. A failed start leaves none."""
-    check_free(settings)  # again: another run may have started meanwhile
-    is_our_folder = not settings.out or not Path(settings.out).exists()
-    stem = Path("runs", f"{settings.method}-{Path(settings.data).stem}")
-    run = RunFolder(settings.out or fresh_folder(stem))
-    run.path.mkdir(parents=True, exist_ok=True)
-
-    is_resumed = run.has("settings.json")
-    if is_resumed:
-        check_same(run, settings)
-    elif settings.resume:
-        note(f"{run.path} holds no run to resume, so this one starts from the beginning")
-
-    try:
-        describe(run, settings, tree, tokenizer)
-        note(f"Run folder: {run.path}")
-        if run.is_finished():
-            note("This run has finished already.")
-        yield run
-        run.remove("resume.pt")
-    except BaseException:
-        if run.has("model.pt"):
-            note(
-                f"Stopped. {run.path} has the best model so far. "
-                f"To go on, add --out {run.path} --resume to the command"
-            )
-        elif not is_resumed:
-            run.remove(*FILES)
-            if is_our_folder:
-                run.path.rmdir()
-        raise
-
-
-def describe(run: RunFolder, settings: Settings, tree: Taxonomy, tokenizer: Tokenizer) -> None:
-    """Write the three files that never change."""
-    files = {
-        "settings.json": {"format": FORMAT, **settings_to_json(settings)},
-        "tokenizer.json": json.loads(tokenizer.to_str()),
-        "taxonomy.json": tree_to_json(tree),
-    }
-    for name, content in files.items():
-        if not run.has(name):
-            write(run.path / name, content)
+def require(content: Scores, *keys: str) -> None:
+    for key in keys:
+        if key not in content:
+            raise ValueError(f"it has no {key!r}")
 
 
 def identity(settings: Settings) -> dict[str, Any]:
@@ -261,9 +239,26 @@ def tree_to_json(tree: Taxonomy) -> dict[str, Any]:
 
 
 def tree_from_json(saved: dict[str, Any]) -> Taxonomy:
-    paths = map(tuple, saved["paths"])
+    paths = list(map(tuple, saved["paths"]))
     stops = map(tuple, saved["stops"])
-    return Taxonomy(paths, stops, saved["several"], saved["empty"], names=saved["words"])
+    tree = Taxonomy(paths, stops, saved["several"], saved["empty"], names=saved["words"])
+    if tree.paths != paths:  # the weights know a label by its place
+        raise ValueError("its labels have been renamed or reordered")
+    return tree
+
+
+# Format 1, as it is read today. Its files are left as they are, even when its run is resumed.
+
+NEW_SPLIT = "an earlier nanohtc trained it, which held out other rows of the data for dev and test"
+
+
+def settings_from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    return saved | {"label_separator": "|", "code_digest": ""}
+
+
+def state_from_format_1(state: State, run: RunFolder) -> State:
+    """Any label could end a path, at a price of 0. There were no checksums."""
+    return {"prices": torch.zeros(len(run.tree()) + 1), "checksums": run.checksums()} | state
 
 
 # One file.
@@ -289,16 +284,26 @@ def write(path: Path, content: Any) -> None:
 def read(path: Path) -> Any:
     try:
         if path.suffix == ".pt":
+            check_archive(path)
             return torch.load(path, "cpu", weights_only=True)  # tensors only: no code runs
         if path.suffix == ".jsonl":
             return [json.loads(line) for line in path.read_bytes().splitlines()]
         return json.loads(path.read_bytes())
+    except MemoryError:
+        raise
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{path.parent} has no {path.name}: it is not a run folder, "
             "or its run did not get that far"
         ) from None
-    except (ValueError, RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+    except Exception:  # zipfile and torch.load raise many kinds
         raise InputError(
             f"{path} is damaged, or holds more than data, so it is not loaded. Copy it again"
         ) from None
+
+
+def check_archive(path: Path) -> None:
+    """A .pt file is a zip, with a checksum for each tensor. PyTorch writes them, but reads none."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip():
+            raise zipfile.BadZipFile

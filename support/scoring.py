@@ -11,6 +11,7 @@ from support.calibrated import CalibratedModel, Output
 from support.cli import note, some
 from support.hardware import finite
 from support.metrics import Confusions, Scores, Tally, calibration_error
+from support.unreadable import Unreadable
 from taxonomy import Decoded, Taxonomy
 
 MOST_DEV_SCORES = 20_000_000  # texts × labels, which are all held in memory to calibrate
@@ -82,6 +83,7 @@ def score_examples(
     tokenise: Callable[[list[str]], Tokens],
     examples: list[Example],
     min_confidence: float,
+    unreadable: Unreadable,
 ) -> Scores:
     """These may have labels that the model does not know, so they are scored in a larger tree."""
     known = model.tree
@@ -105,6 +107,7 @@ def score_examples(
         for first in tqdm(firsts, unit=" chunks", leave=False, disable=None):
             held = examples[first : first + TEXTS_AT_ONCE]
             tokens = tokenise([example.text for example in held])
+            unreadable.count(tokens)
             for rows, _, (chosen, probabilities) in model.outputs(tokens):
                 chosen = chosen & (probabilities >= min_confidence)
                 decoded = Decoded(widened(chosen), widened(probabilities))

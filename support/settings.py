@@ -9,6 +9,7 @@ from bert import BertConfig
 from hpt import HPTConfig
 from support.cli import InputError
 from support.dataset import Dataset
+from support.digests import CODE_DIGEST
 from support.own_data import Source
 from ump_mg import UMPMGConfig
 
@@ -56,6 +57,8 @@ class Settings(Job):
     given_taxonomy: bool
     most_labels: int
     data_digest: str
+
+    code_digest: str  # of the code that began the run
 
     @property
     def has_label_words(self) -> bool:
@@ -150,6 +153,7 @@ def resolve(flags: Flags, dataset: Dataset, bert: BertConfig | None) -> Settings
         given_taxonomy=dataset.given_taxonomy,
         most_labels=dataset.most_labels,
         data_digest=dataset.digest,
+        code_digest=CODE_DIGEST,
     )
     check(settings)
     return settings

@@ -1,39 +1,63 @@
 """Dividing one file's examples into train, dev and test."""
 
 import hashlib
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
 
 from data import Example, Splits
 from support.cli import InputError
 from support.spelling import folded
-from taxonomy import with_ancestors
+from taxonomy import Label, with_ancestors
+
+HELD_OUT = {0: "dev", 1: "test"}  # by the last decimal digit of a text's hash
+MOST_COPIES = 1 / 200  # of all rows, which is a twentieth of dev or test
 
 
 def hold_out(examples: list[Example], names: list[str]) -> Splits:
-    """Take a tenth of the examples for each of `names`, and leave the rest as "train".
+    """Take about a tenth of the examples for each of `names`, and leave the rest as "train".
 
-    Identical texts move together, and never with a label's last training example. They are
-    tried in the order of their hashes, so no seed and no order of rows changes the outcome.
+    A text's own hash decides, so neither the seed, the order of rows, nor new rows move it.
     """
-    groups: dict[bytes, list[Example]] = {}
+    copies = defaultdict(list)
     for example in examples:
-        groups.setdefault(hashlib.sha256(folded(example.text).encode()).digest(), []).append(
-            example
-        )
-    left = Counter(label for example in examples for label in with_ancestors(example.paths))
-    splits: Splits = {name: [] for name in ["train", *names]}
-    wanted = max(1, round(len(examples) / 10))
-    for _, group in sorted(groups.items()):
-        name = min(names, key=lambda name: len(splits[name]))
-        if len(splits[name]) < wanted and len(group) <= 2 * wanted - len(splits[name]):
-            taken = Counter(label for example in group for label in with_ancestors(example.paths))
-            if all(left[label] > count for label, count in taken.items()):
-                left.subtract(taken)
-                splits[name] += group
-                continue
-        splits["train"] += group
+        digest = hashlib.sha256(folded(example.text).encode()).digest()
+        copies[int.from_bytes(digest)].append(example)
+
+    split_of: dict[int, str] = {}
+    in_training = count_labels(examples)
+    most_copies = max(MOST_COPIES * len(examples), 2 * statistics.median(map(len, copies.values())))
+
+    def move(number: int, split: str) -> None:
+        """Unless it holds a label's last examples, or so many rows that it would sway the score."""
+        taken = count_labels(copies[number])
+        is_last = any(in_training[label] == rows for label, rows in taken.items())
+        if not is_last and len(copies[number]) <= most_copies:
+            in_training.subtract(taken)
+            split_of[number] = split
+
+    numbers = sorted(copies)
+    for number in numbers:
+        if HELD_OUT.get(number % 10) in names:
+            move(number, HELD_OUT[number % 10])
+
+    # In a very small file a split may have drawn nothing. Then it takes the first text that can go.
+    for split in names:
+        for number in numbers:
+            if split in split_of.values():
+                break
+            if number not in split_of:
+                move(number, split)
+
+    splits: Splits = {split: [] for split in ["train", *names]}
+    for number in numbers:
+        splits[split_of.get(number, "train")] += copies[number]
     if not all(splits.values()):
         raise InputError(
-            f"{len(examples)} rows cannot be split. Check --labels: a label needs three different texts"
+            f"{len(examples)} rows cannot be split. "
+            "Check --labels: a label needs three different texts"
         )
     return splits
+
+
+def count_labels(examples: list[Example]) -> Counter[Label]:
+    return Counter(label for example in examples for label in with_ancestors(example.paths))

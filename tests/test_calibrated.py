@@ -15,3 +15,15 @@ def test_the_threshold_is_the_one_that_does_best_on_dev(shift, threshold):
     (output,) = model.fit([model.decode(list(range(60)), scores)], gold)
     assert model.threshold == threshold
     assert torch.equal(output.decoded.chosen, gold)
+
+
+@pytest.mark.parametrize("second_is_right, price", [(False, 2.0), (True, 0.0)])
+def test_a_further_path_costs_what_dev_shows(second_is_right, price, monkeypatch):
+    monkeypatch.setattr("support.calibrated.THRESHOLDS", [0.0])
+    tree = Taxonomy([("a",), ("b",), ("c",)], several=True)
+    model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
+    scores = torch.tensor([[5, 1.7, -4]] * 9)
+    gold = torch.tensor([[True, second_is_right, False]] * 9)
+    (output,) = model.fit([model.decode(list(range(9)), scores)], gold)
+    assert model.prices.tolist() == [price] * 4
+    assert torch.equal(output.decoded.chosen, gold)

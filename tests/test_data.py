@@ -1,3 +1,6 @@
+import random
+import re
+
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -54,3 +57,18 @@ def test_split_words_spell_the_same_text_follow_the_seed_and_keep_to_the_limit()
         and spelled(1) in ways
     )
     assert spelled(0, chance=1, limit=6) == (*"▁my▁p", "[SEP]")
+
+
+def test_no_piece_is_a_long_number_or_a_long_word():
+    texts = ["card 4111111111111111 of Wolfeschlegelstein, id AB90210-77, a crocodile"] * 9
+    pieces = learn_tokenizer(texts).get_vocab()
+    assert "▁card" in pieces and max(map(len, pieces)) == 10
+    assert not any(re.search(r"\d{3}", piece) for piece in pieces)
+
+
+def test_an_unbroken_string_is_learned_from_and_read_in_short_parts():
+    blob = "".join(random.Random(0).choices("abcdefgh", k=10_000)) + "z" * 500_000
+    tokenizer = learn_tokenizer([blob])
+    assert "z" not in tokenizer.get_vocab()
+    parts = tokenizer.pre_tokenizer.pre_tokenize_str(blob)
+    assert max(len(part) for part, _ in parts) == 101

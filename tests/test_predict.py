@@ -3,11 +3,14 @@ import io
 import itertools
 import json
 import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 import torch
-from conftest import PATHS, WORDS, failure, parse
-from test_bert import Trap
+from conftest import PATHS, ROOT, WORDS, failure, parse
 
 import predict
 import train
@@ -41,6 +44,51 @@ def test_it_streams(run):
     assert next(Classifier.load(run).stream(itertools.repeat("we saw a rock"), chunk=8))[
         "paths"
     ] == [["stone"]]
+
+
+def test_an_open_pipe_is_answered_line_by_line_and_a_closed_one_is_no_error(runs):
+    command = [sys.executable, ROOT / "predict.py", runs["hpt"]]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, **pipes, bufsize=0) as process, ThreadPoolExecutor() as pool:
+        try:
+            for sent, text in [(b"a rock\ncaf\xc3", "a rock"), (b"\xa9 bark\r\n", "café bark")]:
+                process.stdin.write(sent)
+                line = pool.submit(process.stdout.readline).result(timeout=60)
+                assert json.loads(line)["text"] == text
+            process.stdout.close()
+            process.stdin.write(b"one more\n")
+            assert process.wait(timeout=60) == 0 and not process.stderr.read()
+        finally:
+            process.kill()
+
+
+def test_a_column_of_a_data_frame_with_gaps_but_not_the_frame(runs):
+    classifier = Classifier.load(runs["hpt"])
+    frame = pd.DataFrame({"Title": ["we saw a rock", None, float("nan"), pd.NA]})
+    for column in (frame.Title, frame.Title.astype("string"), frame.Title.to_numpy()):
+        paths = [answer["paths"] for answer in classifier.predict(column)]
+        assert paths == [[["stone"]], [], [], []]
+    for table in (frame[["Title"]], frame.to_numpy(), {"Title": ["a rock"]}):
+        with pytest.raises(InputError, match="Give one column"):
+            classifier.predict(table)
+
+
+def test_texts_in_an_unknown_script_are_counted(runs, tmp_path, capsys):
+    classifier = Classifier.load(runs["hpt"])
+    classifier.predict(["we saw a rock", "a rock, γάτα here today"])
+    assert not capsys.readouterr().err
+    list(classifier.stream(["γάτα", "a rock", "a rock", "σκύλος μου"], chunk=2))
+    first, total = capsys.readouterr().err.splitlines()
+    assert "1 of 2 texts" in first and "2 of 4 texts" in total and "multilingual" in total
+    (tmp_path / "x.csv").write_text("text,labels\nγάτα,stone\n", "utf-8")
+    classifier.score(tmp_path / "x.csv")
+    assert "cannot read 1 of 1 texts" in capsys.readouterr().err
+
+
+def test_half_an_emoji_in_another_column_is_passed_on(runs, tmp_path, capsys):
+    (tmp_path / "x.jsonl").write_text('{"text": "a rock", "name": "Jo \\ud83d"}')
+    (row,) = printed(capsys, runs["hpt"], "--input", tmp_path / "x.jsonl")
+    assert row["name"] == "Jo \ud83d" and row["paths"]
 
 
 def test_top_k(run):
@@ -126,20 +174,6 @@ def test_score_gives_the_runs_test_scores_and_counts_unknown_labels(run, corpus,
     predict.main([str(run), "--input", str(tmp_path / "x.csv"), "--score"])
     out, err = capsys.readouterr()
     assert "66.67" in out and "stone > flint" in err
-
-
-@pytest.mark.parametrize("name", ["settings.json", "model.pt", "tokenizer.json", "taxonomy.json"])
-def test_a_damaged_run_folder_gets_one_line(name, runs, tmp_path):
-    file = shutil.copytree(runs["hpt"], tmp_path / "run") / name
-    file.write_bytes(file.read_bytes()[:200])
-    assert "damaged" in failure(predict.main, [file.parent, "x"])
-
-
-def test_a_run_folder_runs_no_code(runs, tmp_path):
-    torch.save(Trap(tmp_path / "ran"), shutil.copytree(runs["hpt"], tmp_path / "run") / "model.pt")
-    with pytest.raises(InputError, match="more than data"):
-        Classifier.load(tmp_path / "run")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_score_reads_names_as_training_did(flags, tmp_path):

@@ -1,21 +1,20 @@
 import csv
 import json
+import zipfile
+from datetime import datetime
 
 import openpyxl
 import pytest
-from conftest import parse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data import Example
-from support import named_data
 from support.cli import InputError
-from support.label_names import label_names
-from support.own_data import LABEL_COLUMNS, TEXT_COLUMNS, merge_spellings, read_examples
-from support.spelling import folded
-from support.splits import hold_out
+from support.label_cells import Marks
+from support.labelled_rows import read_examples
+from support.own_data import LABEL_COLUMNS, TEXT_COLUMNS
+from support.spelling import merge_spellings
 from support.tables import Table
-from taxonomy import with_ancestors
 
 CLEAN = 'text,a,b\n"Hello, café",Café,01\nsecond,None,\nthird,NA,HIV/AIDS > x | y\n'
 WANTED = [
@@ -25,16 +24,31 @@ WANTED = [
 ]
 
 
-def read(
-    folder, content, name="x.csv", labels=("a", "b"), text=None, encoding="utf-8", separator=">"
-):
+def read(folder, content, name="x.csv", labels=("a", "b"), text=None, encoding="utf-8", marks=()):
     if content is not None:
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     wanted = {
         "--text": [text] if text else TEXT_COLUMNS,
         "--labels": [labels] if labels else LABEL_COLUMNS,
     }
-    return read_examples(Table(folder / name, encoding, wanted), separator, {})
+    table = Table(folder / name, encoding, wanted)
+    return read_examples({"all": table}, Marks(*marks), None, [])["all"]
+
+
+def paths_in(folder, cells, *marks):
+    """Of a file with one column of labels, a row for each cell."""
+    rows = [{"text": str(i), "labels": cell} for i, cell in enumerate(cells)]
+    return [paths for _, paths in read(folder, lines(*rows), "x.jsonl", None, marks=marks)]
+
+
+def workbook(folder, rows, formats=None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell, number_format in (formats or {}).items():
+        book.active[cell].number_format = number_format
+    book.save(folder / "x.xlsx")
+    return folder / "x.xlsx"
 
 
 def lines(*rows):
@@ -63,10 +77,94 @@ def test_as_people_save_it(content, tmp_path):
     assert read(tmp_path, content) == WANTED
 
 
-def test_a_data_row_is_not_taken_for_the_header(tmp_path):
-    (tmp_path / "x.csv").write_text("id,kind\n1,text\n2,image\n")
-    with pytest.raises(InputError, match="no column text.*'id', 'kind'"):
+@pytest.mark.parametrize("header", ["id,kind,note", ",kind,note", "id,,note"])
+def test_a_data_row_is_not_taken_for_the_header(header, tmp_path):
+    (tmp_path / "x.csv").write_text(f"{header}\n1,text,hello\n2,image,\n")
+    with pytest.raises(InputError, match="no column text.*'note'"):
         Table(tmp_path / "x.csv", "utf-8", {"--text": TEXT_COLUMNS})
+
+
+@pytest.mark.parametrize("name", ["x.tsv", "x.txt"])
+def test_tabs_give_a_row_a_line_and_only_whole_quotes_are_quoting(name, tmp_path):
+    texts = ['"opens', "between", 'pipe 3"', '"so" it goes', '"a ""b"" c"']
+    content = "A title\n\ntext\ta\tb\n" + "".join(f"{text}\tA\tB\r\n" for text in texts)
+    assert [text for text, _ in read(tmp_path, content, name)] == [*texts[:4], 'a "b" c']
+
+
+def test_valid_quoting_over_several_lines_is_one_text(tmp_path):
+    assert read(tmp_path, 'text\ta\tb\n"one\ntwo"\tA\tB\n', "x.tsv")[0].text == "one\ntwo"
+    assert read(tmp_path, 'text,a,b\n"1,5,2\n3",A,B\n')[0].text == "1,5,2\n3"
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array(indent, tmp_path):
+    rows = list(csv.DictReader(CLEAN.splitlines()))
+    assert read(tmp_path, "\n" + json.dumps(rows, indent=indent), "x.json") == WANTED
+
+
+def test_half_an_emoji_is_read(tmp_path):
+    content = '{"text": "cut \\ud83d", "a": "A", "b": "B"}'
+    assert read(tmp_path, content, "x.jsonl")[0].text == "cut \ufffd"
+
+
+def test_an_empty_middle_level_is_skipped_and_counted(tmp_path, capsys):
+    got = read(tmp_path, "text,a,b,c\nx,A,B,C\ny,A,,D\n", labels="abc")
+    assert got[1].paths == (("A", "D"),)
+    assert "empty level in 1 row (row 3)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mark", [",", ";", "\n", "，"])
+def test_another_mark_between_labels_must_be_named(mark, tmp_path):
+    cells = [f"Cats > Toys{mark} Dogs > Leads", "dogs > Beds"]
+    with pytest.raises(InputError, match="row 1: .*--label-separator") as error:
+        paths_in(tmp_path, cells)
+    assert "\n" not in str(error.value)
+    assert paths_in(tmp_path, cells, ">", mark)[0] == (("Cats", "Toys"), ("Dogs", "Leads"))
+    assert len(paths_in(tmp_path, cells, ">", "|")[0]) == 1
+
+
+def test_commas_and_brackets_within_names_stay(tmp_path):
+    names = ["Cats > Bowls, Mats > Steel", "(none)", "[Other]", "(1) Food (dry)"]
+    assert paths_in(tmp_path, names) == [(tuple(name.split(" > ")),) for name in names]
+    assert paths_in(tmp_path, ["A || B"], "||") == [(("A", "B"),)]
+    assert paths_in(tmp_path, ["A,B", "B,A"], ",") == [(("A", "B"),), (("B", "A"),)]
+
+
+@pytest.mark.parametrize("texts, examples", [(19, 19), (20, 21)])
+def test_a_row_for_each_label_unless_that_is_rare(texts, examples, tmp_path, capsys):
+    content = "text,a,b\n" + "".join(f"t{i},A,B\n" for i in range(texts)) + "T0,C,D\n"
+    got = read(tmp_path, content)
+    assert len(got) == examples and len(got[0].paths) == (2 if texts == 19 else 1)
+    assert f"1 of {texts} texts stand on rows with different labels" in capsys.readouterr().err
+
+
+def test_a_whole_number_with_a_point_is_that_number(tmp_path):
+    assert paths_in(tmp_path, ["7.0", 7.0, "7", "8.0"]) == [(("7",),)] * 3 + [(("8",),)]
+    versions = ["4.0", "4.1", "4.10"]
+    assert paths_in(tmp_path, versions) == [((name,),) for name in versions]
+    assert merge_spellings({"x": [Example("x", (("7",),))]}, [("7.0",)])["x"][0].paths == (
+        ("7.0",),
+    )
+
+
+def test_a_workbooks_numbers_are_as_displayed_but_never_rounded(tmp_path):
+    rows = [["text"], [2.5], [2.5], [2.567], [0.07], [120], [datetime(2025, 1, 31)]]
+    formats = {"A2": "0.0", "A3": "00.00", "A4": "0.0", "A5": "0%", "A6": "#,##0.00"}
+    table = Table(workbook(tmp_path, rows, formats), "utf-8", {"--text": TEXT_COLUMNS})
+    shown = [row["text"] for _, row in table]
+    assert shown == ["2.5", "02.50", "2.567", "7%", "120.00", "2025-01-31"]
+
+
+def test_a_formula_with_no_value_stops_only_where_it_is_needed(tmp_path):
+    path = workbook(tmp_path, [["text", "a", "b", "c"], ["x", "A", "B", '=""']])
+    assert read(tmp_path, None, "x.xlsx") == [("x", (("A", "B"),))]
+    with pytest.raises(InputError, match="row 2: the formula under 'c' has no saved value"):
+        read(tmp_path, None, "x.xlsx", labels="ac")
+
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as new:
+        for name in old.namelist():  # as Excel saves a formula whose result is empty
+            new.writestr(name, old.read(name).replace(b'<c r="D2"', b'<c r="D2" t="str"'))
+    assert read(tmp_path, None, "saved.xlsx", labels="ac") == [("x", (("A",),))]
 
 
 def test_nan_is_a_missing_level(tmp_path):
@@ -75,7 +173,7 @@ def test_nan_is_a_missing_level(tmp_path):
     ]
 
 
-def test_workbook(tmp_path):
+def test_workbook(tmp_path, capsys):
     book = openpyxl.Workbook()
     for row in [
         ["A title"],
@@ -91,6 +189,7 @@ def test_workbook(tmp_path):
     book.active = book.create_sheet()
     book.save(tmp_path / "x.xlsx")
     assert read(tmp_path, None, "x.xlsx") == WANTED
+    assert "and not 'Sheet1'" in capsys.readouterr().err
 
 
 def test_merged_cells_stand_in_every_row_that_they_span(tmp_path):
@@ -115,7 +214,7 @@ def test_merged_cells_stand_in_every_row_that_they_span(tmp_path):
 def test_paths_encodings_and_several_text_columns(tmp_path):
     content = "title,body,labels\né,b,A / B | A | C\n".encode("cp1252")
     got = read(
-        tmp_path, content, labels=None, text=["Title", "Body"], encoding="cp1252", separator="/"
+        tmp_path, content, labels=None, text=["Title", "Body"], encoding="cp1252", marks=["/"]
     )
     assert got == [("é b", (("A", "B"), ("C",)))]
 
@@ -140,7 +239,6 @@ def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, 
         ("x.csv", "text,a,b\nok,A,B\nlooked up,A,#N/A\n", "row 3: #N/A is a formula that failed"),
         ("x.csv", 'text,a,b\nok,A,B\n"open,A,B\nnext,A,B\n', "row 3: an unclosed quote"),
         ("x.csv", 'text,a,b\n"open,A,B\n"next, one",A,B\n', "row 2: an unclosed quote"),
-        ("x.csv", 'text,a,b\n"open,A,B\nnail 5",A,B\n', "row 2: an unclosed quote"),
         ("x.csv", "Export,\ntext,a,c\nx,A,B\n", "no column a . b.*'text', 'a', 'c'"),
         ("x.csv", "text,a,b\none, two,A,\n", "row 2: 4 fields"),
         ("x.csv", "text,a,b\nok,A,B\ncafé,A,B\n".encode("cp1252"), "row 3: .*--encoding"),
@@ -153,8 +251,18 @@ def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, 
         ("x.xlsx", "text,a,b\n", "not a whole .xlsx"),
         ("x.xls", "text,a,b\n", "save it as"),
         ("x.jsonl", '{"text": "a", "a": "A", "b": "B"}\n{"text": ', "row 2: not JSON"),
-        ("x.json", '[{"text": "a"}]', "row 1: not an object"),
-        ("x.jsonl", '{"text": "\\ud83d", "a": "A", "b": "B"}', "row 1: .*surrogate"),
+        ("x.json", '[{"text": "a"}, 7]', "row 2: not an object"),
+        ("x.json", '[\n{"text": "a"},\n{"text"', "row 3: not JSON"),
+        ("x.json", '{"text": {"0": "x", "1": "y"}, "a": {"0": "A"}}', 'orient="records"'),
+        ("x.json", '{"text": ["x", "y"], "a": ["A", "B"], "b": ["C", "D"]}', 'orient="records"'),
+        ("x.json", '{"columns": ["text", "a", "b"], "data": [["x", "A", "B"]]}', "records"),
+        ("x.json", '{\n  "text": {\n    "0": "x"\n  }\n}', 'orient="records"'),
+        ("x.jsonl", '{"text": {"en": "x"}, "a": "A", "b": "B"}', "row 1: the text is no string"),
+        ("x.tsv", "lost keys\tHome\tDoor\n", "needs a header row.*text,labels"),
+        ("x.csv", "text,a,b\nx,1,0\ny,0,1\n", "yes/no columns"),
+        ("x.csv", "text,a,b\nx,X,\ny,,x\n", "yes/no columns"),
+        ("x.csv", "text,a,b\nx,TRUE,FALSE\n", "yes/no columns"),
+        ("x.csv", "text,a,b\nx,['A'],['B']\n", "list written as text"),
     ],
 )
 def test_broken_files_get_one_line(name, content, message, tmp_path):
@@ -163,13 +271,17 @@ def test_broken_files_get_one_line(name, content, message, tmp_path):
     assert "\n" not in str(error.value)
 
 
+LISTS = ["[['A']]", "[0, 1]", "[3 14]", "[7]", "[]", "[0. 1.]", "('A', 'B')", "('A',)", "{a,b}"]
+
+
 @pytest.mark.parametrize(
     "labels, message",
     [
         (["A", "B"], "one path or several"),
         ([["x"] * 33], "limit of 32"),
         ([[["A"]]], "not a name"),
-        ("[['A']]", "list written as text"),
+        ([0, 1, 1], "list of numbers.*by name"),
+        *((cell, "list written as text") for cell in LISTS),
     ],
 )
 def test_odd_label_lists(labels, message, tmp_path):
@@ -185,8 +297,11 @@ def test_spellings_merge_among_siblings_only(capsys):
     assert merge_spellings({"train": [Example("x", (("Men’s",),))]}, [("Men's",)])["train"][
         0
     ].paths == (("Men's",),)
+
+
+def test_too_many_labels(tmp_path):
     with pytest.raises(InputError, match="limit of 10,000"):
-        merge_spellings({"train": [Example("x", ((str(i),),)) for i in range(10_001)]}, [])
+        paths_in(tmp_path, range(10_001))
 
 
 @settings(derandomize=True, deadline=None)
@@ -206,77 +321,3 @@ def test_any_text_survives_a_csv(tmp_path_factory, texts, delimiter):
             [["text", "a", "b"], *([text, "A", "B"] for text in texts)]
         )
     assert [example.text for example in read(folder, None)] == texts
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 60), st.booleans(), st.integers(0, 20)), max_size=80))
-def test_splits(rows):
-    examples = [Example(f"plain {i}", (("common",),)) for i in range(24)]
-    examples += [
-        Example(f"{'T' if upper else 't'}ext {i}", (("a", str(label)),)) for i, upper, label in rows
-    ]
-    splits = hold_out(examples, ["dev", "test"])
-    assert sorted(sum(splits.values(), [])) == sorted(examples)
-    assert {k: sorted(v) for k, v in hold_out(examples[::-1], ["dev", "test"]).items()} == {
-        k: sorted(v) for k, v in splits.items()
-    }
-    assert sum(len({folded(e.text) for e in part}) for part in splits.values()) == len(
-        {folded(e.text) for e in examples}
-    )
-    assert with_ancestors(e.paths[0] for e in splits["train"]) == with_ancestors(
-        e.paths[0] for e in examples
-    )
-
-
-def test_one_file_is_split_80_10_10_whatever_the_seed(corpus):
-    a, b = (named_data.load(parse(["--data", str(corpus), "--seed", seed])).splits for seed in "01")
-    assert a == b and [len(a[name]) for name in ("train", "dev", "test")] == pytest.approx(
-        [192, 24, 24], abs=2
-    )
-
-
-TAXONOMY = "Root\tTop/News\tC15\nTop/News\tTop/News/U.S.\tTop/News/Unused\nC15\tC151\n"
-
-
-def field_folder(tmp_path, taxonomy=TAXONOMY, label="C15"):
-    (folder := tmp_path / "rcv1").mkdir()
-    (folder / "rcv1.taxonomy").write_text(taxonomy)
-    (folder / "rcv1_train.json").write_text(
-        lines(*({"token": f"text {i}", "label": [0, 2, 4]} for i in range(20)))
-    )
-    (folder / "rcv1_test.json").write_text(
-        lines({"doc_token": ["two", "words"], "doc_label": ["Top/News", label]})
-    )
-    return parse(["--data", "rcv1", "--data-dir", str(tmp_path)])
-
-
-def test_the_fields_format(tmp_path):
-    splits, listed = named_data.load(field_folder(tmp_path))
-    assert splits["test"] == [("two words", (("C15",), ("Top/News",)))]
-    assert splits["dev"][0].paths == (("C15", "C151"), ("Top/News", "Top/News/U.S."))
-    assert (len(splits["train"]), len(splits["dev"])) == (18, 2)
-    (tmp_path / "names.tsv").write_text("C15\tprofit, loss\n")
-    assert label_names(listed, str(tmp_path / "names.tsv"), "utf-8") == [
-        "profit, loss",
-        "C151",
-        "Top/News",
-        "U.S.",
-        "Unused",
-    ]
-
-
-@pytest.mark.parametrize(
-    "more, label, message",
-    [
-        ("X\tY\nY\tX\n", "C15", "'[XY]' is in a cycle"),
-        ("C15\tTop/News/U.S.\n", "C15", "'Top/News/U.S.' has two parents"),
-        ("X\tY\n", "C15", "'X' has no parent"),
-        ("", "C99", "row 1: the label 'C99' is not in the taxonomy"),
-        ("", 5, "the label 5 is not in the taxonomy"),
-        ("C15\t1\n", 1, "both a label's name and another's number"),
-        ("", -1, "the label -1 is not in the taxonomy"),
-    ],
-)
-def test_bad_taxonomies(more, label, message, tmp_path):
-    with pytest.raises(InputError, match=message):
-        named_data.load(field_folder(tmp_path, TAXONOMY + more, label))

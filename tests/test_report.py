@@ -1,13 +1,16 @@
 import csv
 import shutil
+import subprocess
+import sys
 
 import pytest
-from conftest import ROOT, parse, write_corpus
+from conftest import failure, parse, write_corpus, write_encoder
 
 import experiments
 import report
 import train
 from bench import alternatives
+from labs import make
 from predict import Classifier
 from support import run_folder
 from support.dataset import load_dataset
@@ -84,6 +87,71 @@ def test_markdown_keeps_text_as_text():
     ]
 
 
+def test_markdown_escapes_emphasis_entities_and_mathematics():
+    assert markdown([["_a_ ~b~ &lt; $c$"]]).splitlines()[0] == r"| \_a\_ \~b\~ \&lt; \$c\$ |"
+
+
+def test_a_repeated_seed_counts_once_and_other_code_is_another_row(runs, tmp_path, capsys):
+    again, edited = (shutil.copytree(runs["hpt"], tmp_path / name) for name in "ab")
+    settings = run_folder.read(edited / "settings.json") | {"seed": 1, "code_digest": "abc"}
+    run_folder.write(edited / "settings.json", settings)
+    report.main([str(runs["hpt"]), str(again), str(edited), "--format", "csv"])
+    out, err = capsys.readouterr()
+    rows = list(csv.DictReader(out.splitlines()))
+    assert [row["seeds"] for row in rows] == ["1", "1"] and rows[1]["run"] == "hpt code=abc"
+    assert f"Left out: {again}" in err
+
+
+def test_no_text_is_drawn_unless_the_user_names_one(runs, tmp_path, capsys):
+    report.main([str(runs["ump_mg"]), "--out", str(tmp_path)])
+    assert not list(tmp_path.rglob("structure*")) and "--text" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "table, flag",
+    [
+        ("main", "--method=flat"),
+        ("ablations", "--seed=3"),
+        ("low_resource", "--train-fraction=0.5"),
+        ("variants", "--graph=none"),
+    ],
+)
+def test_a_table_overrides_no_flag_in_silence(table, flag):
+    name, value = flag.split("=")
+    assert f"sets {name} itself" in failure(experiments.main, [table, flag])
+    assert f"sets {name} itself" in failure(experiments.main, [table, name, value])
+
+
+def test_a_run_is_done_only_for_this_data_and_this_code(encoder, tmp_path):
+    make.make(checkout := tmp_path / "nanohtc", [])
+    source = (checkout / "experiments.py").read_text("utf-8")
+    (checkout / "experiments.py").write_text(source.replace(": METHODS,", ': ["flat"],'), "utf-8")
+    data = write_corpus(tmp_path / "x.jsonl", 60)
+
+    def is_done():
+        flags = ["--seeds", "1", "--data", data, "--encoder", encoder, "--epochs", "1"]
+        command = [sys.executable, "experiments.py", "main", *flags]
+        return (
+            b"is done"
+            in subprocess.run(command, cwd=checkout, capture_output=True, check=True).stderr
+        )
+
+    assert [is_done(), is_done()] == [False, True]
+    with (checkout / "losses.py").open("a") as file:
+        file.write("CHOSEN = 0.5\n")
+    assert not is_done()
+    write_corpus(data, 61)
+    assert not is_done()
+
+
+def test_a_table_goes_on_without_the_hard_prompt_if_it_must(corpus, tmp_path, capsys):
+    encoder = write_encoder(tmp_path / "encoder", head=False)
+    flags = ["--seeds", 1, "--out", tmp_path, "--data", corpus, "--encoder", encoder, "--epochs", 1]
+    experiments.main(["main", *map(str, flags)])
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == 2 + 4 and "Skipped: hard_prompt" in err
+
+
 def test_a_table_skips_the_runs_that_are_done(encoder, corpus, tmp_path, capsys):
     flags = [
         "--seeds",
@@ -120,9 +188,3 @@ def test_the_svm_alternative(several, tmp_path):
         )["micro_f1"]
         > 95
     )
-
-
-@pytest.mark.parametrize("method", ["hpt", "ump_mg"])
-def test_a_run_folder_of_format_1_still_reports(method, tmp_path, capsys):
-    report.main([str(ROOT / "tests" / "format_1" / method), "--out", str(tmp_path)])
-    assert "animal > cat" in capsys.readouterr().out

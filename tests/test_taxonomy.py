@@ -13,23 +13,53 @@ from support.metrics import Tally, calibration_error
 from taxonomy import Taxonomy
 
 
-@pytest.mark.parametrize("kind", [{}, {"several": True}, {"empty": True}])
+def answers_of(tree):
+    """By brute force: every set of labels that holds their ancestors, and where its paths end."""
+    sets = torch.tensor(list(product([False, True], repeat=len(tree))))
+    sets = sets[(tree.connected(sets) == sets).all(dim=1)]
+    ends = torch.cat([tree.tips(sets), ~sets.any(dim=1, keepdim=True)], dim=1)
+    return sets, ends
+
+
 @pytest.mark.parametrize("seed", range(10))
-def test_decoding_equals_brute_force(kind, seed):
+def test_the_best_path_equals_brute_force(seed):
+    tree = random_tree(random.Random(seed))
+    scores = 2 * torch.randn(20, len(tree)) - 1
+    paths = tree.multi_hot([tree.labels([path]) for path in tree.paths])[tree.can_end]
+    totals = scores @ paths.float().T
+    chosen, probabilities = tree.decode(scores)
+    assert torch.equal(chosen, paths[totals.argmax(dim=1)])
+    torch.testing.assert_close(probabilities, totals.softmax(dim=1) @ paths.float())
+
+
+@pytest.mark.parametrize("kind", [{"several": True}, {"several": True, "empty": True}])
+@pytest.mark.parametrize("price", [0.0, 1.5, 16.0, "anywhere"])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_best_set_equals_brute_force(kind, price, seed):
     tree = random_tree(random.Random(seed), **kind)
-    scores, sets = (
-        2 * torch.randn(20, len(tree)) - 1,
-        torch.tensor(list(product([0.0, 1.0], repeat=len(tree)))),
-    )
-    sets = sets[
-        [all(row[y] <= row[p] for y, p in enumerate(tree.parent) if p != tree.root) for row in sets]
-    ]
-    if not kind:
-        sets = tree.multi_hot([tree.labels([path]) for path in tree.paths])[tree.can_end].float()
-    totals, (chosen, probabilities) = scores @ sets.T, tree.decode(scores)
-    torch.testing.assert_close(probabilities, totals.softmax(dim=1) @ sets)
-    totals[:, sets.sum(dim=1) == 0] -= 0 if tree.empty else torch.inf
-    assert torch.equal(chosen.float(), sets[totals.argmax(dim=1)])
+    scores = 2 * torch.randn(50, len(tree)) - 0.5
+    prices = torch.zeros(len(tree) + 1) if price == "anywhere" else tree.prices(price)
+    sets, ends = answers_of(tree)
+    totals = scores @ sets.float().T - torch.where(ends, prices, 0).sum(dim=1)
+
+    chosen, probabilities = tree.decode(scores, prices)
+    torch.testing.assert_close(probabilities, totals.softmax(dim=1) @ sets.float())
+    totals[:, ends[:, tree.root]] -= 0 if tree.empty else torch.inf
+    assert torch.equal(chosen, sets[totals.argmax(dim=1)])
+
+
+def test_the_docstrings_example_a_tie_and_extreme_scores():
+    tree = Taxonomy([("animal", "cat"), ("animal", "dog"), ("plant",)], several=True)
+
+    def chosen(scores, price):
+        decoded = tree.decode(torch.tensor([scores]).float(), tree.prices(price))
+        assert decoded.probabilities.isfinite().all()
+        return decoded.chosen[0].int().tolist()
+
+    assert chosen([1, 3, -2, 1], 0.0) == [1, 1, 0, 1]
+    assert chosen([1, 3, -2, 1], 2.0) == [1, 1, 0, 0]
+    assert chosen([5, -1, -1, -1], 0.0) == [1, 1, 0, 0]  # no path may end at animal
+    assert chosen([1000, -900, -800, -1000], 16.0) == [1, 0, 1, 0]
 
 
 @settings(derandomize=True, deadline=None)

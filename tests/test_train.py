@@ -1,5 +1,5 @@
 import errno
-import json
+import signal
 import subprocess
 import sys
 import time
@@ -113,6 +113,41 @@ def test_default_folders_are_fresh_and_the_data_is_described(
         assert part in said
 
 
+def test_what_was_read_is_shown_and_so_is_what_is_amiss(flags, tmp_path, capsys):
+    rows = "".join(f"{'γάτα ' * (i < 7)}{'x' * i or 'y'},A/B\n" for i in range(30))
+    (tmp_path / "x.csv").write_text("text,labels\n" + rows, "utf-8")
+    train.main(flags("flat", tmp_path / "run", "--data", tmp_path / "x.csv", "--epochs", 1))
+    said = capsys.readouterr().err
+    assert said.count('["A/B"]') == 3 and "No hierarchy was found" in said
+    assert "cannot read 2 of 30 texts" in said
+
+
+def test_a_run_that_a_closed_pipe_cuts_short_is_a_failure(flags, tmp_path):
+    command = [sys.executable, ROOT / "train.py", *flags("hpt", tmp_path / "run")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert process.returncode == 141
+
+
+@pytest.mark.parametrize("lost", ["resume.pt", "model.pt"])
+def test_a_run_that_has_lost_a_file_is_not_resumed(lost, flags, tmp_path, monkeypatch):
+    interrupt(monkeypatch, 2)
+    with pytest.raises(SystemExit, match="130"):
+        train.main(flags("hpt", tmp_path))
+    (tmp_path / lost).unlink()
+    before = contents(tmp_path)
+    assert lost in failure(train.main, flags("hpt", tmp_path, "--resume"))
+    assert contents(tmp_path) == before
+
+
+def test_a_crash_just_after_the_first_best_model_is_resumed(flags, runs, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(run_folder.RunFolder, "save_for_resume", None)
+        train.main(flags("ump_mg", tmp_path))
+    train.main(flags("ump_mg", tmp_path, "--resume"))
+    assert metrics(tmp_path)["test"] == metrics(runs["ump_mg"])["test"]
+
+
 def test_the_rate_warms_up_for_a_tenth_and_then_falls_to_0():
     shares = [train.rate_share("decay", done) for done in (0, 0.05, 0.1, 0.55, 1)]
     assert shares == pytest.approx([0, 0.5, 1, 0.5, 0])
@@ -183,10 +218,14 @@ def test_early_stopping(scores, falling, stops):
 
 
 @pytest.mark.parametrize("method", ["hpt", "ump_mg"])
-def test_resuming_after_kill_9_gives_the_unbroken_run(method, flags, runs, tmp_path):
+def test_a_folder_is_locked_until_kill_9_and_then_resumes_as_if_unbroken(
+    method, flags, runs, tmp_path
+):
     process = subprocess.Popen([sys.executable, ROOT / "train.py", *flags(method, tmp_path)])
     while not (tmp_path / "history.jsonl").exists() and process.poll() is None:
         time.sleep(0.01)
+    process.send_signal(signal.SIGSTOP)
+    assert "another process is training" in failure(train.main, flags(method, tmp_path, "--resume"))
     process.kill()
     process.wait()
     assert not (tmp_path / "metrics.json").exists()
@@ -225,13 +264,15 @@ def test_a_full_disk_keeps_the_best_model(flags, runs, tmp_path, monkeypatch):
     save, calls = torch.save, []
 
     def filling(content, file):
-        calls.append(file.write(b"half") if len(calls) == 4 else save(content, file))
-        if len(calls) == 5:
+        calls.append(file.write(b"half") if len(calls) == 5 else save(content, file))
+        if len(calls) == 6:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(torch, "save", filling)
     assert "disk full" in failure(train.main, flags("ump_mg", tmp_path))
-    assert Classifier.load(tmp_path).predict(["bark"])[0]["paths"] and not list(tmp_path.glob(".*"))
+    assert Classifier.load(tmp_path).predict(["bark"])[0]["paths"] and not list(
+        tmp_path.glob("*.partial")
+    )
     train.main(flags("ump_mg", tmp_path, "--resume"))
     assert metrics(tmp_path)["test"] == metrics(runs["ump_mg"])["test"]
 
@@ -301,13 +342,3 @@ def test_a_slow_run_says_so_once(capsys, monkeypatch):
             bar.started -= seconds
             bar.advance(10, torch.ones(()))
         assert capsys.readouterr().err.count("an epoch takes about 100 minutes") == warnings
-
-
-@pytest.mark.parametrize("method", ["hpt", "ump_mg"])
-def test_a_run_folder_of_format_1_still_opens(method):
-    folder = ROOT / "tests" / "format_1" / method
-    for wanted in json.loads((folder / "expected.json").read_text()):
-        (got,) = Classifier.load(folder, "cpu").predict(wanted["text"])
-        assert got["paths"] == wanted["paths"] and got["scores"] == pytest.approx(
-            wanted["scores"], abs=1e-3
-        )
