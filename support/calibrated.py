@@ -1,6 +1,5 @@
 """A model at work: from its raw outputs to whole paths, with calibrated probabilities."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from support.metrics import count_labels, f1
 from taxonomy import Decoded, Taxonomy
 
 THRESHOLDS = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, -2.0, -3.0, -5.0]  # of equals, the first is taken
-PRICES = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 16.0]  # of a further path. The last all but bars one
+PRICES = [16.0, 4.0, 3.0, 2.0, 1.5, 1.0, 0.5, 0.0]  # of a further path. The first all but bars one
 EPS = 1e-7  # keeps the logit of a probability finite
 
 # The size of a batch in prediction.
@@ -102,31 +101,36 @@ class CalibratedModel(nn.Module):
         return tree.several or tree.empty or len(tree.level[tree.can_end].unique()) > 1
 
     def fit_decoding(self, scores: Tensor, gold: Tensor) -> None:
-        """The threshold that does best, each being tried at the price that suits it."""
         tree = self.tree
-        prices = {t: lowest_prices(tree, scores - t, gold) for t in THRESHOLDS}
-
-        def both_f1s(threshold: float) -> float:
-            chosen = tree.decode(scores - threshold, prices[threshold]).chosen
-            return sum(f1(count_labels(gold, chosen)).values())
-
-        best = max(THRESHOLDS, key=both_f1s)
-        self.threshold.fill_(best)
-        self.prices.copy_(prices[best])
+        if tree.several or tree.empty:
+            threshold, price = best_threshold_and_price(tree, scores, gold)
+            self.prices.copy_(tree.prices(price))
+        else:
+            threshold = best_threshold(tree, scores, gold)
+        self.threshold.fill_(threshold)
 
 
-def lowest_prices(tree: Taxonomy, scores: Tensor, gold: Tensor) -> Tensor:
-    """At the lowest price that gives these texts no more paths, in all, than they truly have."""
-    if not (tree.several or tree.empty):
-        return tree.prices(0.0)
-    true_paths = tree.tips(gold).sum()
+def best_threshold(tree: Taxonomy, scores: Tensor, gold: Tensor) -> float:
+    """For one path a text, where it decides how deep a path goes."""
 
-    def is_enough(price: float) -> bool:
-        chosen = tree.best_set(scores, tree.prices(price))
-        return bool(tree.tips(chosen).sum() <= true_paths)
+    def both_f1s(threshold: float) -> float:
+        chosen = tree.best_path(scores - threshold).chosen
+        return sum(f1(count_labels(gold, chosen)).values())
 
-    first_enough = bisect_left(PRICES[:-1], True, key=is_enough)
-    return tree.prices(PRICES[first_enough])
+    return max(THRESHOLDS, key=both_f1s)
+
+
+def best_threshold_and_price(tree: Taxonomy, scores: Tensor, gold: Tensor) -> tuple[float, float]:
+    """By Micro-F1 alone. Macro-F1 rewards a spare path wherever it may hit a rare label."""
+
+    def micro_f1(threshold: float, price: float) -> float:
+        chosen = tree.best_set(scores - threshold, tree.prices(price))
+        return f1(count_labels(gold, chosen))["micro_f1"]
+
+    # One after the other, which takes a third of the time of trying every pair.
+    first_price = max(PRICES, key=lambda price: micro_f1(0.0, price))
+    threshold = max(THRESHOLDS, key=lambda threshold: micro_f1(threshold, first_price))
+    return threshold, max(PRICES, key=lambda price: micro_f1(threshold, price))
 
 
 NEWTON_STEPS = 20

@@ -17,7 +17,7 @@ def test_the_threshold_is_the_one_that_does_best_on_dev(shift, threshold):
     assert torch.equal(output.decoded.chosen, gold)
 
 
-@pytest.mark.parametrize("second_is_right, price", [(False, 2.0), (True, 0.0)])
+@pytest.mark.parametrize("second_is_right, price", [(False, 16.0), (True, 1.5)])
 def test_a_further_path_costs_what_dev_shows(second_is_right, price, monkeypatch):
     monkeypatch.setattr("support.calibrated.THRESHOLDS", [0.0])
     tree = Taxonomy([("a",), ("b",), ("c",)], several=True)
