@@ -40,7 +40,11 @@ TABLES = {
         "hpt --pooled-loss",
         "hpt --one-way-edges",
     ],
-    "variants": [*(f"ump_mg --graph {graph}" for graph in GRAPHS), PRETRAINED],
+    "variants": [
+        *(f"ump_mg --graph {graph}" for graph in GRAPHS),
+        "ump_mg --state-query",
+        PRETRAINED,
+    ],
     "low_resource": [f"{method} --train-fraction 0.1" for method in METHODS],  # HPT §5.6
 }
 

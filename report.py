@@ -153,11 +153,8 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
     figures = plots.of_scores(history, metrics["test"])
     if settings.method == "hpt" and not settings.hpt.no_injection:
         figures["gat_attention"] = plots.gat_attention(model)
-    has_structure = settings.method == "ump_mg" and settings.ump_mg.graph != "none"
-    if has_structure and not text:  # the picture quotes its text, so the user must choose that
-        note('For a picture of the structure attention, add --text "a text"')
-    if has_structure and text:
-        batch = classifier.tokenise([text]).batch([0])
+    if settings.method == "ump_mg" and settings.ump_mg.graph != "none":
+        batch = classifier.tokenise([text or ""]).batch([0])
         figures["structure_attention"] = plots.structure_attention(model, batch, text)
     plots.save(figures, fresh_folder((out or run.path) / "report"))
 
@@ -169,7 +166,7 @@ def main(argv: list[str] | None = None) -> None:
     add("runs", nargs="+", type=Path, help="folders of finished runs")
     add("--format", choices=["markdown", "csv"], help="of the table that compares runs")
     add("--out", type=Path, help="where to make the pictures' folder (default: in the run's)")
-    add("--text", help="a text for which to draw UMP-MG's structure attention")
+    add("--text", help="a text along whose labels to draw UMP-MG's structure attention")
     add("--label", help="the label whose nearest words to show (default: a few)")
     args = parser.parse_args(argv)
 

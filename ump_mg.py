@@ -1,8 +1,8 @@
 """UMP-MG: Uni-directed Message-Passing Multi-label Generation (Ning et al., 2023).
 
-A Transformer writes a text's labels one at a time, from the top down, while it attends to a GCN's
-picture of the tree. A step writes one label, or <EOS>. Several paths are written depth first, as
-in: animal, cat, dog, plant, <EOS>. The tree's root, number N, serves as <BOS> and as <EOS>.
+A Transformer writes a text's labels one at a time, from the top down. It knows a label only as a
+node of a GCN over the tree. A step writes one label, or <EOS>. Several paths are written depth
+first, as in: animal, cat, dog, plant, <EOS>. The root, number N, serves as <BOS> and as <EOS>.
 
 "Ours" marks what we add to the paper, and "departure" what we do differently.
 A batch's texts lie end to end, without padding. `beside(x, y)` sends x to y's device.
@@ -34,6 +34,7 @@ GRAPHS = {
     "bottom_up": ["up"],  # GCNDown
     "undirected": ["either"],  # GCN
     "none": [],  # Normal
+    "no_edges": ["nowhere"],  # ours: a GCN without messages, to show what they add
 }
 
 
@@ -44,10 +45,10 @@ class UMPMGConfig:
     width: int = 256
     heads: int = 8
     layers: int = 6
+    graph_layers: int = 1  # departure: §3.4's "steady state" takes one a level, but did worse
 
     # Where the paper is silent.
     decoder_layers: int = 1
-    graph_layers: int = 1
     dropout: float = 0.1
 
     # Ours.
@@ -57,6 +58,7 @@ class UMPMGConfig:
     split_words: bool = False  # in training, split words into smaller pieces: `data.SplitTokens`
     beam: int = 4  # see `UMPMG.search`
     unconstrained: bool = False  # see `UMPMG.may_follow`
+    state_query: bool = False  # another reading of Eq. 8: see the end of this file
 
 
 def embedding(count: int, width: int) -> nn.Embedding:
@@ -137,7 +139,7 @@ class StructureExtractor(nn.Module):
 
         # Each direction has its own adjacency matrix and its own stack of layers.
         down = tree.top_down()  # §3.2's tree, True at [child, parent]
-        edges = {"down": down, "up": down.T, "either": down | down.T}
+        edges = {"down": down, "up": down.T, "either": down | down.T, "nowhere": down & False}
         matrices = []
         self.stacks = nn.ModuleList()
         for direction in GRAPHS[config.graph]:
@@ -170,29 +172,57 @@ def structure_aware(queries: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
     return weights @ nodes, weights
 
 
-class StructureAttention(nn.Module):
-    """Departure: Eq. 8's query is the decoder's state, and its result joins that same state.
+class Labels(nn.Module):
+    """How the decoder reads the last label, and scores the next: both through the nodes alone."""
 
-    The paper asks with step t's output, and gives the result to step t + 1.
-    """
+    READ_SCALE = 0.25  # ours: at 1, the last label drowns what a step hears of the text
+    SCORE_SCALE = 2.0  # ours: the deviation at which the scores start
 
-    def __init__(self, width: int, node_width: int):
+    def __init__(self, tree: Taxonomy, config: UMPMGConfig):
         super().__init__()
-        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, node_width))
-        self.out = nn.Linear(node_width, width)
+        D = config.width
+        self.has_graph = config.graph != "none"
+        if self.has_graph:
+            self.extractor = StructureExtractor(tree, config)
+        else:  # Normal: a plain table of label vectors
+            self.table = nn.Parameter(torch.randn(len(tree) + 1, D))
 
-    def forward(self, y: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        heard, weights = structure_aware(self.query(y), nodes)
-        return self.out(heard), weights
+        # Departures: GCNCat's two halves are projected to one width, and all nodes are normalised.
+        self.join = nn.Linear(2 * D, D) if config.graph == "both" else nn.Identity()
+        self.node_norm = nn.LayerNorm(D)
+        self.state_norm = nn.LayerNorm(D)
+        self.bias = nn.Parameter(torch.zeros(len(tree) + 1))
+
+    def nodes(self) -> Tensor:
+        """h^(L), [N + 1, D]."""
+        h = self.extractor() if self.has_graph else self.table
+        return self.node_norm(self.join(h))
+
+    def read(self, previous: Tensor, nodes: Tensor) -> Tensor:
+        """From step t's output, a label, [Y], to step t + 1's input, h_t^SA, [Y, D]."""
+        h = nodes[previous]  # as a query, a label is its own node
+        if self.has_graph:
+            h, _ = structure_aware(h, nodes)
+        return self.READ_SCALE * h
+
+    def score(self, y: Tensor, nodes: Tensor) -> Tensor:
+        """From the decoder's states, [Y, D], to scores, [Y, N + 1].
+
+        Departure: the nodes are the output layer's weights too, so that a label shares what its
+        neighbours learn. The paper says only "softmax".
+        """
+        D = nodes.shape[1]
+        similarity = self.state_norm(y) @ nodes.T / math.sqrt(D)
+        return self.SCORE_SCALE * similarity.float() + self.bias
 
 
 @dataclass
 class Memory:
-    """What a decoder layer reads at every step. It is computed once a batch."""
+    """What the decoder reads at every step. It is computed once a batch, for each layer."""
 
     text_kv: Tensor  # the keys and values of H
     texts: Packing
-    nodes: Tensor | None  # h^(L), if there is a graph
+    nodes: Tensor  # h^(L)
 
 
 class KVCache:
@@ -216,15 +246,13 @@ class KVCache:
 
 
 class DecoderLayer(nn.Module):
-    """§3.4: a step attends to the earlier labels, then to the text, then to the tree (Eq. 8)."""
+    """§3.4: a step attends to the earlier steps, and then to the text."""
 
     def __init__(self, config: UMPMGConfig, text_width: int):
         super().__init__()
         D = config.width
         self.own = MultiHeadAttention(D, config.heads)  # to the text's own earlier labels
         self.text = MultiHeadAttention(D, config.heads, text_width)  # to H
-        if config.graph != "none":
-            self.structure = StructureAttention(D, D * len(GRAPHS[config.graph]))
         self.feed_forward = feed_forward(D, FEED_FORWARD_FACTOR * D)
         self.norm1 = nn.LayerNorm(D)
         self.norm2 = nn.LayerNorm(D)
@@ -233,17 +261,15 @@ class DecoderLayer(nn.Module):
 
     def forward(self, y: Tensor, steps: Packing, memory: Memory, cache: KVCache | None) -> Tensor:
         """y is [Y, D], and `steps` says which text each row is of."""
+        y = self.attend(y, steps, memory, cache)
+        return y + self.dropout(self.feed_forward(self.norm3(y)))
+
+    def attend(self, y: Tensor, steps: Packing, memory: Memory, cache: KVCache | None) -> Tensor:
         earlier = self.look_back(self.norm1(y), steps, cache)
         y = y + self.dropout(earlier)
 
         text = self.text(self.norm2(y), memory.text_kv, steps, memory.texts)
-        y = y + self.dropout(text)
-
-        if memory.nodes is not None:
-            structure, _ = self.structure(y, memory.nodes)
-            y = y + self.dropout(structure)
-
-        return y + self.dropout(self.feed_forward(self.norm3(y)))
+        return y + self.dropout(text)
 
     def look_back(self, y: Tensor, steps: Packing, cache: KVCache | None) -> Tensor:
         """Self-attention, in which a step sees itself, those before it, and nothing later."""
@@ -274,19 +300,19 @@ class UMPMG(nn.Module):
         D = config.width
         text_width = encoder.words.embedding_dim
 
-        self.extractor = None if config.graph == "none" else StructureExtractor(tree, config)
-        self.labels = embedding(len(tree) + 1, D)
+        self.labels = TableLabels(tree, config) if config.state_query else Labels(tree, config)
         self.positions = embedding(self.max_steps, D)
-        layers = [DecoderLayer(config, text_width) for _ in range(config.decoder_layers)]
+        has_state_query = config.state_query and config.graph != "none"
+        kind = StateQueryLayer if has_state_query else DecoderLayer
+        layers = [kind(config, text_width) for _ in range(config.decoder_layers)]
         self.layers = nn.ModuleList(layers)  # type: ignore[assignment]
-        self.out = nn.Sequential(nn.LayerNorm(D), nn.Linear(D, len(tree) + 1))
         self.register_buffer("successors", tree.successors(), persistent=False)
 
     def encode(self, batch: Batch) -> list[Memory]:
         """§3.1 and §3.3: the text and the tree, as each decoder layer will read them."""
         H = self.encoder(self.encoder.embed(batch.ids), batch.lengths)  # [T, D]
         texts = Packing(batch.lengths, like=H)
-        nodes = self.extractor() if self.extractor else None
+        nodes = self.labels.nodes()  # [N + 1, D]
         return [Memory(layer.text.keys_and_values(H), texts, nodes) for layer in self.layers]
 
     # Eq. 7   Output_t = P(y_t | H, y_1, …, y_{t-1})
@@ -299,13 +325,14 @@ class UMPMG(nn.Module):
         caches: list[KVCache] | None = None,
     ) -> Tensor:
         """From each step's previous label, [Y], to scores, [Y, N + 1], whose softmax is Eq. 7."""
-        y = self.labels(previous) + self.positions(positions)  # [Y, D]
+        nodes = memories[0].nodes
+        y = self.labels.read(previous, nodes) + self.positions(positions)  # [Y, D], by Eq. 8
         for i, layer in enumerate(self.layers):
             y = layer(y, steps, memories[i], caches[i] if caches else None)
-        return self.out(y).float()
+        return self.labels.score(y, nodes)
 
     def forward(self, batch: Batch) -> Tensor:
-        """The scores of every step at once, each given the true labels before it."""
+        """The scores of every step at once: the true labels stand in for the outputs."""
         # The label sequences are packed as if they were texts, with labels for ids.
         given = Batch.of([[self.tree.root, *labels] for labels in batch.labels])  # <BOS> y_1 … y_n
         previous = beside(given.ids, self.successors)  # [Y]
@@ -403,3 +430,50 @@ def best_extensions(totals: Tensor, allowed: Tensor, beam: int) -> tuple[Tensor,
     candidates = totals.masked_fill(~allowed, -torch.inf).flatten(1)  # [B, K·(N + 1)]
     best, places = candidates.topk(beam)
     return best, places // choices, places % choices
+
+
+# The variant --state-query, which is not the paper's model. Here the decoder's state asks Eq. 8,
+# and the answer is added to that state. Labels have vectors of their own, so nothing needs the
+# graph, and a trained model ignores it: a module can sit in a model and do nothing.
+
+
+class TableLabels(nn.Module):
+    """The same three calls as `Labels`."""
+
+    def __init__(self, tree: Taxonomy, config: UMPMGConfig):
+        super().__init__()
+        D = config.width
+        self.extractor = None if config.graph == "none" else StructureExtractor(tree, config)
+        self.table = embedding(len(tree) + 1, D)
+        self.out = nn.Sequential(nn.LayerNorm(D), nn.Linear(D, len(tree) + 1))
+
+    def nodes(self) -> Tensor:
+        return self.extractor() if self.extractor else torch.empty(0)
+
+    def read(self, previous: Tensor, nodes: Tensor) -> Tensor:
+        return self.table(previous)
+
+    def score(self, y: Tensor, nodes: Tensor) -> Tensor:
+        return self.out(y).float()
+
+
+class StateQuery(nn.Module):
+    def __init__(self, width: int, node_width: int):
+        super().__init__()
+        self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, node_width))
+        self.out = nn.Linear(node_width, width)
+
+    def forward(self, y: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        heard, weights = structure_aware(self.query(y), nodes)
+        return self.out(heard), weights
+
+
+class StateQueryLayer(DecoderLayer):
+    def __init__(self, config: UMPMGConfig, text_width: int):
+        super().__init__(config, text_width)
+        self.structure = StateQuery(config.width, config.width * len(GRAPHS[config.graph]))
+
+    def attend(self, y: Tensor, steps: Packing, memory: Memory, cache: KVCache | None) -> Tensor:
+        y = super().attend(y, steps, memory, cache)
+        heard, _ = self.structure(y, memory.nodes)
+        return y + self.dropout(heard)

@@ -79,8 +79,6 @@ class TransformersHPT(nn.Module):
 
 
 class TorchUMPMG(nn.Module):
-    """Eq. 8 follows the decoder here, since a stock layer has no place for it."""
-
     def __init__(self, ours: UMPMG):
         super().__init__()
         s = ours.config
@@ -100,7 +98,6 @@ class TorchUMPMG(nn.Module):
                 layer, "multihead_attn", layer.self_attn
             ).dropout = 0.0
         self.ours: Any = ours
-        self.structure = ours.layers[0].structure
         del ours.layers, ours.encoder.layers
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -110,16 +107,16 @@ class TorchUMPMG(nn.Module):
         return (
             self.transformer.encoder(x, src_key_padding_mask=ids < 0),
             ids < 0,
-            self.ours.extractor(),
+            self.ours.labels.nodes(),
         )
 
     def decode(self, previous: Tensor, H: Tensor, padding: Tensor, nodes: Tensor) -> Tensor:
-        y = self.ours.labels(previous) + self.ours.positions.weight[: previous.shape[1]]
+        y = self.ours.labels.read(previous, nodes) + self.ours.positions.weight[: previous.shape[1]]
         mask = nn.Transformer.generate_square_subsequent_mask(y.shape[1], y.device)
         y = self.transformer.decoder(
             y, H, mask, memory_key_padding_mask=padding, tgt_is_causal=True
         )
-        return self.ours.out(y + self.structure(y, nodes)[0]).float()
+        return self.ours.labels.score(y, nodes)
 
     def loss(self, batch: Batch) -> Tensor:
         root = self.ours.tree.root

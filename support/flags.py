@@ -174,7 +174,18 @@ def add_hpt_flags(parser: ArgumentParser) -> None:
 
 def add_ump_mg_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("UMP-MG's variants and sizes").add_argument
-    add("--graph", type=underscored, choices=GRAPHS, help="(default: top_down)")
+    add(
+        "--graph",
+        type=underscored,
+        choices=GRAPHS,
+        help="the paper's GCNTop (the default), GCNCat, GCNDown, GCN and Normal; and our no_edges",
+    )
+    add(
+        "--state-query",
+        action="store_const",
+        const=True,
+        help="a reading of Eq. 8 under which the model learns to ignore the graph",
+    )
     for flag in ("--width", "--heads", "--layers", "--decoder-layers"):
         add(flag, type=int)
     for flag in ("--neighbours", "--split-words"):

@@ -21,7 +21,7 @@ from support.files import whole
 from support.metrics import Scores
 from support.run_folder import History
 from taxonomy import Label
-from ump_mg import UMPMG
+from ump_mg import UMPMG, structure_aware
 
 F1 = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1"}
 BARS = 8  # a picture of attention shows only the largest weights, so that any tree stays legible
@@ -111,7 +111,9 @@ def attention_bars(
         labels = [names[node] for node in nodes]
 
         axes = figure.add_subplot(rows, columns, i + 1)
-        axes.barh(range(len(nodes)), row[nodes].tolist(), color=colours, tick_label=labels)
+        bars = axes.barh(range(len(nodes)), row[nodes].tolist(), color=colours, tick_label=labels)
+        axes.bar_label(bars, fmt="%.2g", padding=4)
+        axes.margins(x=0.15)
         axes.axvline(1 / heard, color="k", linestyle=":")
         axes.set(title=panel, xlabel=f"top weights of {heard:,}; dotted: uniform")
         axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -132,23 +134,30 @@ def gat_attention(method: Method) -> Figure:
 
 
 @torch.no_grad()
-def structure_attention(method: Method, batch: Batch, text: str) -> Figure:
+def structure_attention(method: Method, batch: Batch, text: str | None) -> Figure:
+    """Along the labels that the model gives the text or, without one, along a longest path."""
     model = cast(UMPMG, method)
     tree = model.tree
-    labels = model.predict(batch).chosen[0].nonzero()[:, 0].tolist()
+    title = "Structure attention (Eq. 8)"
+    labels = tree.labels([max(tree.paths, key=len)])
+    if text:
+        title += f" for “{textwrap.shorten(text[:200], 80) or text[:40]}”"
+        labels = model.predict(batch).chosen[0].nonzero()[:, 0].tolist()
+    previous = [tree.root, *labels]
 
-    # Write the same labels again, all at once, and watch the last layer's weights.
-    seen = []
-    structure = model.layers[-1].structure
-    with structure.register_forward_hook(lambda _, __, result: seen.append(result[1])):
-        model(batch._replace(labels=[labels]))
+    if model.config.state_query:  # write those labels, and watch the last layer's weights
+        seen = []
+        structure = model.get_submodule(f"layers.{len(model.layers) - 1}.structure")
+        with structure.register_forward_hook(lambda _, __, result: seen.append(result[1])):
+            model(batch._replace(labels=[labels]))
+        weights = seen[0]
+    else:
+        nodes = model.labels.nodes()
+        _, weights = structure_aware(nodes[previous], nodes)
 
-    written = [short(tree.paths[label][-1:]) for label in labels] + ["<EOS>"]
-    panels = [f"step {t} writes {name}" for t, name in enumerate(written, 1)]
-    quoted = textwrap.shorten(text[:200], 80) or text[:40]
-    title = f"Structure attention (Eq. 8) for “{quoted}”"
     names = [*map(short, tree.paths), "root"]
-    return attention_bars(title, panels, seen[0], names, [*labels, tree.root])
+    panels = [f"after {names[label]}" for label in previous]
+    return attention_bars(title, panels, weights, names, previous)
 
 
 def save(figures: dict[str, Figure], folder: Path) -> None:

@@ -175,6 +175,9 @@ class RunFolder:
 
         self.load(model, weights, "resume.pt")
         with self.blaming("resume.pt"):
+            if self.format() == 1:
+                weights = state_from_format_1(weights, self)
+                reorder_from_format_1(state["optimiser"], weights, model, optimiser)
             optimiser.load_state_dict(state["optimiser"])
             if state["scaler"]:  # one that was not in use has no state
                 scaler.load_state_dict(state["scaler"])
@@ -252,13 +255,36 @@ def tree_from_json(saved: dict[str, Any]) -> Taxonomy:
 NEW_SPLIT = "an earlier nanohtc trained it, which held out other rows of the data for dev and test"
 
 
+UMP_MG_NAMES = {
+    "model.extractor.": "model.labels.extractor.",
+    "model.labels.weight": "model.labels.table.weight",
+    "model.out.": "model.labels.out.",
+}
+
+
 def settings_from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
-    return saved | {"label_separator": "|", "code_digest": ""}
+    """Its UMP-MG is the variant --state-query."""
+    is_ump_mg = saved.get("method") == "ump_mg"
+    return saved | {"label_separator": "|", "code_digest": "", "state_query": is_ump_mg}
 
 
 def state_from_format_1(state: State, run: RunFolder) -> State:
     """Any label could end a path, at a price of 0. There were no checksums."""
+    if run.settings().method == "ump_mg":
+        for old, new in UMP_MG_NAMES.items():
+            state = {name.replace(old, new): tensor for name, tensor in state.items()}
     return {"prices": torch.zeros(len(run.tree()) + 1), "checksums": run.checksums()} | state
+
+
+def reorder_from_format_1(
+    saved: dict[str, Any], weights: State, model: nn.Module, optimiser: Optimizer
+) -> None:
+    """An optimiser's state knows parameters by their order, which was that of the saved weights."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    for saved_group, group in zip(saved["param_groups"], optimiser.param_groups, strict=True):
+        now = [names[parameter] for parameter in group["params"]]
+        then = sorted(now, key=list(weights).index)
+        saved_group["params"] = [saved_group["params"][then.index(name)] for name in now]
 
 
 # One file.

@@ -6,7 +6,7 @@ from support.hardware import Hardware
 from taxonomy import Taxonomy
 
 
-@pytest.mark.parametrize("shift, threshold", [(0, 0), (-2, -2), (1, 1)])
+@pytest.mark.parametrize("shift, threshold", [(0, 0), (-2, -2)])
 def test_the_threshold_is_the_one_that_does_best_on_dev(shift, threshold):
     tree = Taxonomy([("a",), ("b",), ("c",)], several=True, empty=True)
     model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
@@ -27,3 +27,12 @@ def test_a_further_path_costs_what_dev_shows(second_is_right, price, monkeypatch
     (output,) = model.fit([model.decode(list(range(9)), scores)], gold)
     assert model.prices.tolist() == [price] * 4
     assert torch.equal(output.decoded.chosen, gold)
+
+
+@pytest.mark.parametrize("shift", [0, -2, 1])
+def test_with_one_path_the_threshold_decides_its_depth(shift):
+    tree = Taxonomy([("a", "b")], stops=[("a",)])
+    model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
+    gold = torch.tensor([[True, True], [True, False]])
+    (output,) = model.fit([model.decode([0, 1], torch.where(gold, 0.2, -0.2) + shift)], gold)
+    assert model.threshold == shift and torch.equal(output.decoded.chosen, gold)

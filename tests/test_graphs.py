@@ -81,6 +81,7 @@ def test_undirected_gcn_equals_gcnconv():
         ("bottom_up", True, False),
         ("undirected", True, True),
         ("both", True, True),
+        ("no_edges", False, False),
     ],
 )
 def test_direction(graph, reaches_up, reaches_down):

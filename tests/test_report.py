@@ -102,9 +102,13 @@ def test_a_repeated_seed_counts_once_and_other_code_is_another_row(runs, tmp_pat
     assert f"Left out: {again}" in err
 
 
-def test_no_text_is_drawn_unless_the_user_names_one(runs, tmp_path, capsys):
-    report.main([str(runs["ump_mg"]), "--out", str(tmp_path)])
-    assert not list(tmp_path.rglob("structure*")) and "--text" in capsys.readouterr().err
+@pytest.mark.parametrize("more", [[], ["--text", "we saw a rock"]])
+def test_no_text_is_drawn_unless_the_user_names_one(more, runs, tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr("support.plots.save", lambda figures, _: drawn.update(figures))
+    report.main([str(runs["ump_mg"]), "--out", str(tmp_path), *more])
+    quoted = " for “we saw a rock”" if more else ""
+    assert drawn["structure_attention"].get_suptitle() == "Structure attention (Eq. 8)" + quoted
 
 
 @pytest.mark.parametrize(
@@ -170,9 +174,9 @@ def test_a_table_skips_the_runs_that_are_done(encoder, corpus, tmp_path, capsys)
     experiments.main(["variants", *flags])
     out, err = capsys.readouterr()
     assert (
-        len(out.splitlines()) == 2 + 6
+        len(out.splitlines()) == 2 + 8
         and err.count("is done") == 1
-        and len(list(tmp_path.iterdir())) == 10
+        and len(list(tmp_path.iterdir())) == 12
     )
 
 

@@ -32,7 +32,9 @@ def test_a_saved_folder_answers_as_it_did_and_reports(folder, tmp_path, capsys):
 
 def resuming_format_1(tmp_path, data):
     run = shutil.copytree(STOPPED / "run", tmp_path / "run")
-    sizes = "--method ump_mg --width 8 --heads 2 --layers 1 --max-length 32 --epochs 3"
+    sizes = (
+        "--method ump_mg --width 8 --heads 2 --layers 1 --max-length 32 --epochs 3 --state-query"
+    )
     return [*sizes.split(), "--data", str(data), "--out", str(run), "--resume"]
 
 

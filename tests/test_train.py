@@ -46,7 +46,10 @@ def test_a_finished_run(method, runs):
         ("hard-prompt", []),
         ("hpt", ["--accumulate", 2, "--connections", "random", "--no-mlm"]),
     ]
-    + [("ump_mg", ["--graph", graph]) for graph in ("none", "undirected", "bottom_up", "both")]
+    + [
+        ("ump_mg", ["--graph", graph])
+        for graph in ("none", "undirected", "bottom_up", "both", "no_edges")
+    ]
     + [("ump_mg", ["--encoder", "ENCODER", "--new-lr-factor", 1])],
 )
 def test_each_method_and_variant_learns(method, more, flags, encoder, tmp_path):
@@ -76,6 +79,19 @@ def test_several_paths_and_no_mlm_head(method, flags, tmp_path, capsys):
     ]
     assert sorted(map(tuple, paths)) == [PATHS[2], PATHS[5]]
     assert ("no MLM head" in capsys.readouterr().err) == (method == "hpt")
+
+
+@pytest.mark.parametrize("state_query", [False, True])
+def test_a_trained_ump_mg_needs_its_graph_unless_the_state_asks(
+    state_query, flags, corpus, tmp_path
+):
+    train.main(flags("ump_mg", tmp_path, *["--state-query"] * state_query))
+    classifier = Classifier.load(tmp_path)
+    whole = classifier.score(corpus)["micro_f1"]
+    extractor = classifier.calibrated.model.labels.extractor
+    extractor.register_forward_hook(lambda _, __, nodes: nodes.mean(dim=0).expand_as(nodes))
+    cost = whole - classifier.score(corpus)["micro_f1"]
+    assert whole > 90 and (cost >= 3) != state_query
 
 
 def test_default_folders_are_fresh_and_the_data_is_described(

@@ -7,7 +7,7 @@ from conftest import PATHS, random_batch, random_tree, scrambled, texts_of
 
 from bert import Bert, BertConfig
 from taxonomy import Taxonomy, with_ancestors
-from ump_mg import UMPMG, Encoder, UMPMGConfig
+from ump_mg import GRAPHS, UMPMG, Encoder, UMPMGConfig
 
 TREE = Taxonomy(PATHS)
 KINDS = [{}, {"several": True}, {"several": True, "empty": True}]
@@ -81,8 +81,30 @@ def test_the_loss_is_eq_9_with_a_tenth_of_each_target_spread_out():
     assert model.loss(batch).item() == pytest.approx(-(0.9 * likelihood + 0.1 * spread) / 3)
 
 
+def around(model, batch, layers):
+    """Eq. 8 by a loop before the layers, and the scores after them."""
+    nodes = model.labels.node_norm(model.labels.extractor())
+    inputs = []
+    for t, label in enumerate([TREE.root, *batch.labels[0]]):
+        weights = torch.stack([nodes[label] @ node / 4 for node in nodes]).softmax(dim=0)
+        inputs.append(0.25 * weights @ nodes + model.positions.weight[t])
+    states = model.labels.state_norm(layers(torch.stack(inputs)))
+    return 2 * states @ nodes.T / 4 + model.labels.bias
+
+
+def test_eq_8_is_the_only_way_in_which_a_step_learns_the_last_label(monkeypatch):
+    def knowing_nothing(queries, nodes):
+        return torch.ones_like(queries), None
+
+    monkeypatch.setattr("ump_mg.structure_aware", knowing_nothing)
+    text = random_batch(TREE, (6,))
+    for graph in GRAPHS:
+        a, b = (small(graph=graph)(text._replace(labels=[y])) for y in ([0, 1, 2], [5, 6, 7]))
+        assert torch.equal(a, b) == (graph != "none")
+
+
 def test_the_decoder_equals_pytorchs_pre_norm_layer():
-    model, batch = small(graph="none", decoder_layers=1), random_batch(TREE, (7,))
+    model, batch = small(decoder_layers=1), random_batch(TREE, (7,))
     (layer,) = model.layers
     theirs = torch.nn.TransformerDecoderLayer(16, 2, 32, activation="gelu", norm_first=True).eval()
     copy_attention(layer.own, theirs.self_attn)
@@ -91,9 +113,8 @@ def test_the_decoder_equals_pytorchs_pre_norm_layer():
     theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
 
     H = model.encoder(model.encoder.embed(batch.ids), batch.lengths)
-    y = model.labels.weight[[TREE.root, *batch.labels[0]]] + model.positions.weight[:4]
-    wanted = model.out(theirs(y, H, torch.nn.Transformer.generate_square_subsequent_mask(4)))
-    torch.testing.assert_close(model(batch), wanted)
+    mask = torch.nn.Transformer.generate_square_subsequent_mask(4)
+    torch.testing.assert_close(model(batch), around(model, batch, lambda y: theirs(y, H, mask)))
 
 
 def test_dropout_is_on_each_block():
@@ -101,8 +122,7 @@ def test_dropout_is_on_each_block():
     encoder, x = model.encoder, torch.randn(7, 16)
     wanted = encoder.norm(x + encoder.positions.weight[:7])
     torch.testing.assert_close(encoder(x, batch.lengths), wanted)
-    y = model.labels.weight[[TREE.root, *batch.labels[0]]] + model.positions.weight[:4]
-    torch.testing.assert_close(model(batch), model.out(y))
+    torch.testing.assert_close(model(batch), around(model, batch, lambda y: y))
 
 
 def test_no_step_sees_a_later_label():
@@ -112,8 +132,8 @@ def test_no_step_sees_a_later_label():
     assert not torch.allclose(a[2], b[2])
 
 
-def test_structure_attention_depends_on_the_text():
-    model, seen = small(), []
+def test_the_state_querys_attention_depends_on_the_text():
+    model, seen = small(state_query=True), []
     model.layers[0].structure.register_forward_hook(lambda _, __, result: seen.append(result[1]))
     model(random_batch(TREE, (5, 7))._replace(labels=[[0, 4], [0, 4]]))
     assert (seen[0][:3] - seen[0][3:]).abs().amax(dim=1).min() > 1e-6
@@ -121,12 +141,11 @@ def test_structure_attention_depends_on_the_text():
 
 def test_each_variant_gives_another_loss():
     batch, shared = random_batch(TREE), dict(small().named_parameters())
-    models = [
-        small(graph=graph) for graph in ("none", "undirected", "top_down", "bottom_up", "both")
-    ]
+    models = [small(graph=graph) for graph in GRAPHS]
     models.append(
-        scrambled(UMPMG(Bert(BertConfig(40, 24, 1, 2, 8, 16)), TREE, models[2].config, 12))
+        scrambled(UMPMG(Bert(BertConfig(40, 24, 1, 2, 8, 16)), TREE, models[0].config, 12))
     )
+    models.append(small(state_query=True))
     for model in models:
         same = {
             name: p
@@ -134,14 +153,14 @@ def test_each_variant_gives_another_loss():
             if name in shared and p.shape == shared[name].shape
         }
         model.load_state_dict({name: shared[name] for name in same}, strict=False)
-    assert len({round(model.loss(batch).item(), 5) for model in models}) == 6
+    assert len({round(model.loss(batch).item(), 5) for model in models}) == 8
 
 
-@pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.parametrize("config", [{"beam": 1}, {"beam": 3}, {"beam": 3, "state_query": True}])
 @pytest.mark.parametrize("lengths", [(5, 9, 3), (110, 4)])
-def test_stepwise_scores_equal_the_training_pass_alone_and_in_a_batch(beam, lengths):
+def test_stepwise_scores_equal_the_training_pass_alone_and_in_a_batch(config, lengths):
     tree = Taxonomy(PATHS, several=True)
-    model, batch = small(tree, beam=beam), random_batch(tree, lengths)
+    model, batch = small(tree, **config), random_batch(tree, lengths)
     for text, sequence, total, seen in zip(texts_of(batch), *model.search(batch), strict=True):
         assert total.item() == pytest.approx(
             log_probability(model, text, list(written(sequence, tree))), abs=1e-4
@@ -178,7 +197,7 @@ def test_successors_allow_exactly_the_legal_answers(kind, seed):
 def test_every_decoded_path_is_in_the_tree_even_if_the_model_never_wants_to_stop(kind, seed):
     tree = random_tree(random.Random(seed), 30, **kind)
     model = small(tree, 1, beam=1 + seed % 3)
-    model.out[1].bias.data[tree.root] = -20 * (seed % 2)
+    model.labels.bias.data[tree.root] = -20 * (seed % 2)
     for chosen in model.predict(random_batch(tree, range(3, 12))).chosen:
         tips = tree.tips(chosen[None])[0]
         assert torch.equal(tree.connected(chosen[None])[0], chosen) and tree.can_end[tips].all()
@@ -199,14 +218,14 @@ def test_a_path_is_begun_only_if_there_is_room_to_finish_it():
     tree = Taxonomy([(str(top), "b", "c") for top in range(9)], several=True)
     for most_labels in range(3, 8):
         model = small(tree, most_labels)
-        model.out[1].bias.data = -50.0 * torch.arange(len(tree) + 1)  # the next, and never <EOS>
+        model.labels.bias.data = -50.0 * torch.arange(len(tree) + 1)  # the next, and never <EOS>
         (sequence,), _, _ = model.search(random_batch(tree, (6,)))
         assert sequence[-1] == tree.root and len(sequence) - 1 == 3 * (most_labels // 3 + 1)
 
 
 def test_unconstrained_decoding_can_break_the_tree():
     model = small(unconstrained=True)
-    model.out[1].bias.data[TREE.index[PATHS[0]]] = 50
+    model.labels.bias.data[TREE.index[PATHS[0]]] = 50
     paths = {
         TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]
     }
