@@ -1,6 +1,7 @@
 """A model at work: from its raw outputs to whole paths, with calibrated probabilities."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -13,8 +14,12 @@ from support.hardware import Hardware
 from support.metrics import count_labels, f1
 from taxonomy import Decoded, Taxonomy
 
-THRESHOLDS = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, -2.0, -3.0, -5.0]  # of equals, the first is taken
-PRICES = [16.0, 4.0, 3.0, 2.0, 1.5, 1.0, 0.5, 0.0]  # of a further path. The first all but bars one
+# What is tried on dev, for one path a text and for several. Of equals, the first is taken.
+THRESHOLDS = [0.0, -0.5, 0.5, -1.0, 1.0, -1.5, -2.0, -3.0, -5.0]
+SET_THRESHOLDS = [-0.5, -0.75, -0.25, -1.0, 0.0, -1.5, -2.0, -3.0]
+PRICES = [16.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.0]  # of a further path. The first all but bars one
+MOST_SCORES_TRIED = 1_000_000  # texts × labels, since each pair of the two decodes them all
+
 EPS = 1e-7  # keeps the logit of a probability finite
 
 # The size of a batch in prediction.
@@ -123,14 +128,16 @@ def best_threshold(tree: Taxonomy, scores: Tensor, gold: Tensor) -> float:
 def best_threshold_and_price(tree: Taxonomy, scores: Tensor, gold: Tensor) -> tuple[float, float]:
     """By Micro-F1 alone. Macro-F1 rewards a spare path wherever it may hit a rare label."""
 
-    def micro_f1(threshold: float, price: float) -> float:
+    stride = 1 + scores.numel() // MOST_SCORES_TRIED
+    scores = scores[::stride]
+    gold = gold[::stride]
+
+    def micro_f1(pair: tuple[float, float]) -> float:
+        threshold, price = pair
         chosen = tree.best_set(scores - threshold, tree.prices(price))
         return f1(count_labels(gold, chosen))["micro_f1"]
 
-    # One after the other, which takes a third of the time of trying every pair.
-    first_price = max(PRICES, key=lambda price: micro_f1(0.0, price))
-    threshold = max(THRESHOLDS, key=lambda threshold: micro_f1(threshold, first_price))
-    return threshold, max(PRICES, key=lambda price: micro_f1(threshold, price))
+    return max(product(SET_THRESHOLDS, PRICES), key=micro_f1)
 
 
 NEWTON_STEPS = 20

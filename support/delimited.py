@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,17 +17,26 @@ csv.field_size_limit(2 * MAX_TEXT)
 
 def read_cells(path: Path, encoding: str, delimiter: str, titles: int = 0) -> Iterator[list[str]]:
     """`titles` is the number of rows above the header."""
-    is_tsv = delimiter == "\t" and path.suffix.lower() != ".csv"
-    if is_tsv and has_a_row_a_line(path, encoding, titles):
-        return map(split_at_tabs, read_lines(path, encoding))
-    return read_csv(path, encoding, delimiter)
+    if delimiter != "\t" or path.suffix.lower() == ".csv":
+        return read_csv(path, encoding, delimiter)
 
-
-def has_a_row_a_line(path: Path, encoding: str, titles: int) -> bool:
-    """Many programs write TSV with no quoting. Then every line has the header's number of tabs."""
+    # Many programs write TSV with no quoting. Then every line has the header's number of tabs.
     lines = islice(read_lines(path, encoding), titles, None)
-    tabs = {line.count("\t") for line in lines if line.strip()}
-    return len(tabs) == 1
+    tabs = Counter(line.count("\t") for line in lines if line.strip())
+    if len(tabs) == 1:
+        return map(split_at_tabs, read_lines(path, encoding))
+    return read_uneven_tsv(path, encoding, header_tabs=next(iter(tabs), 0))
+
+
+def read_uneven_tsv(path: Path, encoding: str, header_tabs: int) -> Iterator[list[str]]:
+    """It is quoted as CSV is, or has short rows. Where that changes the rows, we cannot tell."""
+    for number, cells in enumerate(read_csv(path, encoding, "\t"), 1):
+        if any("\n" in cell and cell.count("\t") >= header_tabs > 0 for cell in cells):
+            raise InputError(
+                f"{path}, row {number}: these quotes may hold one text, or several rows. "
+                "Give every line the header's number of tabs, or save the file as CSV"
+            )
+        yield cells
 
 
 def split_at_tabs(line: str) -> list[str]:

@@ -67,10 +67,10 @@ def underscored(text: str) -> str:
 
 
 class Mark(Action):
-    """Before Python 3.13, argparse hands --path-separator=-- over as an empty list."""
+    """\\n is a line break. Before Python 3.13, argparse hands =-- over as an empty list."""
 
     def __call__(self, _: ArgumentParser, flags: Namespace, value: Any, __: Any = None) -> None:
-        setattr(flags, self.dest, "--" if value == [] else value)
+        setattr(flags, self.dest, "--" if value == [] else value.replace(r"\n", "\n"))
 
 
 def check_ranges(**values: Any) -> None:

@@ -61,7 +61,12 @@ def json_header(path: Path, encoding: str) -> list[str]:
 
 
 def is_whole_table(row: Row) -> bool:
-    """A true row has a plain value, or else the field's list of words under a key with "token"."""
-    has_words = any("token" in key for key in row)
-    has_plain_value = any(not isinstance(value, list | dict) for value in row.values())
-    return not (has_words or has_plain_value)
+    """Of a file's only object. In a true row, only the field's format has a list for its text."""
+    if any(key.endswith(("token", "tokens")) and is_words(value) for key, value in row.items()):
+        return False
+    nested = [key.lower() for key, value in row.items() if isinstance(value, list | dict)]
+    return len(nested) == len(row) or "text" in nested
+
+
+def is_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) for word in value)

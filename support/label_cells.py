@@ -14,16 +14,13 @@ from taxonomy import Label
 MAX_LEVELS = 32  # each takes two tokens of HPT's prompt
 USUAL_LABEL_MARK = "|"
 OTHER_LABEL_MARKS = ",;\n，；、"  # which people also put between labels, and inside names
-YES_OR_NO = {"", "0", "1", "true", "false", "yes", "no", "y", "n", "x"}
+NO_VALUE = {"", "none", "na", "n/a", "nan"}
 FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
-LIST_AS_TEXT = re.compile(
-    r"""
-      [\[({]+ ["'] .* [\])}]                        # of quoted names
-    | \[ [\d\s.,\[\]]* \]                           # of numbers, or of nothing
-    | [\[({] [^\[\](){},]* , [^\[\](){}]* [\])}]    # of bare names, with commas
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+
+# A cell that one pair of brackets encloses, and what shows it to be no name, as (none) is.
+BRACKETED = re.compile(r"c?[\[({](?![^\[({]*[\])}].)(.*)[\])}]", re.DOTALL)
+IN_ANY_LIST = re.compile(r"""^["']|,""")
+IN_A_SQUARE_LIST = re.compile(r"[\[(>|]|^([\s\d.]|True|False)*$")
 
 Item = Label | int  # a path as it is written, or a number that a taxonomy file will explain
 
@@ -56,7 +53,7 @@ class Cells:
 def items_in(values: list[Any], marks: Marks, listed: Container[str] | None) -> list[Item]:
     """One item for each of a row's labels. `listed` has the names of a taxonomy file, if any."""
     for value in values:
-        if isinstance(value, str) and LIST_AS_TEXT.fullmatch(value.strip()):
+        if isinstance(value, str) and is_list_as_text(value.strip()):
             raise InputError(
                 f"{value!r} is a list written as text. "
                 f"Write paths by name, as A {marks.between_levels} B | C, or use JSON Lines"
@@ -73,6 +70,14 @@ def items_in(values: list[Any], marks: Marks, listed: Container[str] | None) -> 
         else:
             items.append(as_path(label if isinstance(label, list) else [label]))
     return items
+
+
+def is_list_as_text(cell: str) -> bool:
+    bracketed = BRACKETED.fullmatch(cell)
+    if not bracketed:
+        return False
+    inside = bracketed[1]
+    return bool(IN_ANY_LIST.search(inside) or (cell[0] == "[" and IN_A_SQUARE_LIST.search(inside)))
 
 
 def labels_in(cell: Any, marks: Marks, by_name: bool) -> list[Any]:
@@ -117,12 +122,14 @@ def as_path(levels: list[Any]) -> Label:
 
 
 def refuse_yes_no_columns(all_cells: list[Cells]) -> None:
-    values = {str(value) for cells in all_cells for value in cells.values if value is not None}
-    keys = set(map(name_key, values))
-    if len(all_cells[0].values) > 1 and any(keys) and keys <= YES_OR_NO:
+    """Whatever their words for it, such columns have two values at most, and share them."""
+    columns = zip(*(cells.values for cells in all_cells), strict=True)
+    values = [{name_key(str(value)) for value in column} - NO_VALUE for column in columns]
+    different = len(set().union(*values))
+    if different <= 2 and sum(map(len, values)) > different:
         raise InputError(
-            f"{all_cells[0].where}: the --labels are yes/no columns, and not levels. "
-            "Write each row's labels by name in one column, as Kitchen > Kettles | Garden"
+            f"{all_cells[0].where}: the --labels seem to be yes/no columns, and not levels. "
+            "Write each row's paths in one column, as Kitchen > Kettles | Garden"
         )
 
 

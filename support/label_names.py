@@ -1,6 +1,7 @@
 """What each label is called, for the methods that start from its name."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from support.cli import InputError, note, some
@@ -8,6 +9,7 @@ from support.delimited import read_cells
 from support.own_data import Source
 from support.spelling import path_key, tidy
 from support.text_files import read_lines
+from support.workbook import read_sheet
 from taxonomy import Label
 
 
@@ -44,12 +46,17 @@ def own_part(path: Label) -> str:
     return re.sub(rf"^{re.escape(path[-2])} ?[/\\>:]+ ?(?=.)", "", path[-1])
 
 
-def read_names(file: Path, encoding: str) -> dict[Label, str]:
+def read_rows(file: Path, encoding: str) -> Iterable[list[str]]:
+    if file.suffix.lower() == ".xlsx":
+        return read_sheet(file)
     lines = list(read_lines(file, encoding))
-    delimiter = max("\t,;", key=lambda mark: sum(mark in line for line in lines))
+    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    return read_cells(file, encoding, delimiter)
 
+
+def read_names(file: Path, encoding: str) -> dict[Label, str]:
     names: dict[Label, str] = {}
-    for number, row in enumerate(read_cells(file, encoding, delimiter), 1):
+    for number, row in enumerate(read_rows(file, encoding), 1):
         cells = [cell for cell in map(tidy, row) if cell]
         if not cells:
             continue

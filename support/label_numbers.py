@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from support.cli import InputError
+from support.cli import InputError, note
 from support.label_cells import Cells
 from support.spelling import name_key
 from support.taxonomy_file import ListedLabels
@@ -26,6 +26,8 @@ def number_labels(
         paths = by_key_file(folder / KEY_FILE, list(rows.values()), listed)
     else:
         paths = dict(listed.by_number)
+        if any(str(number) not in listed for row in rows.values() for number in row):
+            note(f"There is no {KEY_FILE}, so numbers count the taxonomy's labels in order, from 0")
 
     for cells, numbers in rows.items():
         with cells.blamed():

@@ -37,7 +37,8 @@ def read_examples(
     rows = {split: labelled_rows(table) for split, table in tables.items()}
     all_cells = list(dict.fromkeys(row.cells for own in rows.values() for row in own))
 
-    refuse_yes_no_columns(all_cells)
+    if not known:
+        refuse_yes_no_columns(all_cells)
     if not listed and not marks.between_labels:
         refuse_fused_labels(all_cells, marks)
     items = {}

@@ -77,8 +77,10 @@ def read_taxonomy(file: Path, encoding: str) -> ListedLabels:
         if name not in roots:
             paths.append(tuple(path[len(roots) :]))
 
-    if not paths:
-        raise InputError(f"{file} has no labels. A row is a parent and its children, tab-separated")
+    if not any(parents.values()):
+        raise InputError(
+            f"{file} has no children. A row is a parent and its children, tab-separated"
+        )
     return ListedLabels(paths)
 
 

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from support.cli import InputError, note, some
 
-PLAIN_NUMBER_FORMAT = re.compile(r"(?P<digits>0+)(\.(?P<decimals>0+))?(?P<percent>%?)")
+WORDS_OF_A_FORMAT = re.compile(r'\[.*?\]|".*?"')  # as in [Red]0.0" kg"
+DIGITS_OF_A_FORMAT = re.compile(r"(?P<digits>0+)(\.(?P<decimals>0+))?(?P<percent>%?)")
 
 
 class Uncomputed(str):
@@ -59,7 +60,7 @@ def shown(cell: Any, source: Any) -> str:
 
 def shown_number(value: float, number_format: str) -> str:
     """With the zeros that its format adds, as in 01 and 1.10. No digit is rounded away."""
-    form = PLAIN_NUMBER_FORMAT.fullmatch(number_format.removeprefix("#,##"))
+    form = DIGITS_OF_A_FORMAT.search(WORDS_OF_A_FORMAT.sub("", number_format))
     if not form:
         return str(value)
 

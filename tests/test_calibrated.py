@@ -17,9 +17,9 @@ def test_the_threshold_is_the_one_that_does_best_on_dev(shift, threshold):
     assert torch.equal(output.decoded.chosen, gold)
 
 
-@pytest.mark.parametrize("second_is_right, price", [(False, 16.0), (True, 1.5)])
+@pytest.mark.parametrize("second_is_right, price", [(False, 16.0), (True, 1.0)])
 def test_a_further_path_costs_what_dev_shows(second_is_right, price, monkeypatch):
-    monkeypatch.setattr("support.calibrated.THRESHOLDS", [0.0])
+    monkeypatch.setattr("support.calibrated.SET_THRESHOLDS", [0.0])
     tree = Taxonomy([("a",), ("b",), ("c",)], several=True)
     model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
     scores = torch.tensor([[5, 1.7, -4]] * 9)

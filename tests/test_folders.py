@@ -80,12 +80,20 @@ def test_layouts(others, splits, tmp_path):
     assert got == ["Cats > Toys", "Dogs > Leads"]
 
 
+def test_a_taxonomy_without_tabs(tmp_path):
+    with pytest.raises(InputError, match="x.taxonomy .*tab-separated"):
+        read_folder(tmp_path, [["Toys"]], {"x.taxonomy": PETS.replace("\t", " ")})
+
+
 def test_two_sets_of_splits_with_nothing_to_choose_by(tmp_path):
     with pytest.raises(InputError, match="two (train|dev|test) files"):
         read_folder(tmp_path, [["Toys"]], {"x.taxonomy": PETS, "ids_train.json": "1"})
 
 
-def test_a_double_dash_can_be_the_mark(tmp_path):
+def test_a_double_dash_or_a_line_break_can_be_a_mark(tmp_path):
+    assert read_folder(tmp_path, ["A\nB"], {}, flags=["--label-separator", r"\n"]) == [
+        "A > A | B > B"
+    ]
     assert read_folder(tmp_path, [["A--B"]], {}, flags=["--path-separator=--"]) == ["A > B"]
 
 

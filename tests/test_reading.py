@@ -124,7 +124,13 @@ def test_another_mark_between_labels_must_be_named(mark, tmp_path):
 
 
 def test_commas_and_brackets_within_names_stay(tmp_path):
-    names = ["Cats > Bowls, Mats > Steel", "(none)", "[Other]", "(1) Food (dry)"]
+    names = [
+        "Cats > Bowls, Mats > Steel",
+        "(none)",
+        "[Other]",
+        "(1) Food (dry, wet)",
+        "[1] A [new]",
+    ]
     assert paths_in(tmp_path, names) == [(tuple(name.split(" > ")),) for name in names]
     assert paths_in(tmp_path, ["A || B"], "||") == [(("A", "B"),)]
     assert paths_in(tmp_path, ["A,B", "B,A"], ",") == [(("A", "B"),), (("B", "A"),)]
@@ -149,7 +155,7 @@ def test_a_whole_number_with_a_point_is_that_number(tmp_path):
 
 def test_a_workbooks_numbers_are_as_displayed_but_never_rounded(tmp_path):
     rows = [["text"], [2.5], [2.5], [2.567], [0.07], [120], [datetime(2025, 1, 31)]]
-    formats = {"A2": "0.0", "A3": "00.00", "A4": "0.0", "A5": "0%", "A6": "#,##0.00"}
+    formats = {"A2": "0.0", "A3": "[$-409]00.00_ ;-0", "A4": "0.0", "A5": "0%", "A6": "#,##0.00"}
     table = Table(workbook(tmp_path, rows, formats), "utf-8", {"--text": TEXT_COLUMNS})
     shown = [row["text"] for _, row in table]
     assert shown == ["2.5", "02.50", "2.567", "7%", "120.00", "2025-01-31"]
@@ -257,11 +263,17 @@ def test_rows_left_out_are_counted_and_only_an_empty_list_is_no_label(tmp_path, 
         ("x.json", '{"text": ["x", "y"], "a": ["A", "B"], "b": ["C", "D"]}', 'orient="records"'),
         ("x.json", '{"columns": ["text", "a", "b"], "data": [["x", "A", "B"]]}', "records"),
         ("x.json", '{\n  "text": {\n    "0": "x"\n  }\n}', 'orient="records"'),
-        ("x.jsonl", '{"text": {"en": "x"}, "a": "A", "b": "B"}', "row 1: the text is no string"),
+        (
+            "x.jsonl",
+            '{"text": {"en": "x"}, "a": "A", "b": "B"}\n{}',
+            "row 1: the text is no string",
+        ),
         ("x.tsv", "lost keys\tHome\tDoor\n", "needs a header row.*text,labels"),
         ("x.csv", "text,a,b\nx,1,0\ny,0,1\n", "yes/no columns"),
         ("x.csv", "text,a,b\nx,X,\ny,,x\n", "yes/no columns"),
-        ("x.csv", "text,a,b\nx,TRUE,FALSE\n", "yes/no columns"),
+        ("x.csv", "text,a,b\nx,WAHR,FALSCH\ny,NA,WAHR\n", "yes/no columns"),
+        ("x.tsv", 'text\ta\tb\n"x\tA\tB\n3"\tA\tB\nTotal\n', "row 2: .*one text, or several rows"),
+        ("x.json", '{"text": ["x", "y"], "n_tokens": [1, 1], "a": "A"}', "records"),
         ("x.csv", "text,a,b\nx,['A'],['B']\n", "list written as text"),
     ],
 )
@@ -272,6 +284,7 @@ def test_broken_files_get_one_line(name, content, message, tmp_path):
 
 
 LISTS = ["[['A']]", "[0, 1]", "[3 14]", "[7]", "[]", "[0. 1.]", "('A', 'B')", "('A',)", "{a,b}"]
+LISTS += ["[np.str_('A')]", "[ True False]", 'c("A", "B")', "[[A, B]]", "[A > B]", "[[1], [2]]"]
 
 
 @pytest.mark.parametrize(
