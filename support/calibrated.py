@@ -132,12 +132,18 @@ def best_threshold_and_price(tree: Taxonomy, scores: Tensor, gold: Tensor) -> tu
     scores = scores[::stride]
     gold = gold[::stride]
 
-    def micro_f1(pair: tuple[float, float]) -> float:
+    def further_paths(chosen: Tensor) -> int:
+        return int((tree.tips(chosen).sum(dim=1) - 1).clamp(min=0).sum())
+
+    # On a small dev split, spare paths can win by luck. So they may at most double the true ones.
+    most_further = 2 * further_paths(gold)
+
+    def merit(pair: tuple[float, float]) -> tuple[bool, float]:
         threshold, price = pair
         chosen = tree.best_set(scores - threshold, tree.prices(price))
-        return f1(count_labels(gold, chosen))["micro_f1"]
+        return further_paths(chosen) <= most_further, f1(count_labels(gold, chosen))["micro_f1"]
 
-    return max(product(SET_THRESHOLDS, PRICES), key=micro_f1)
+    return max(product(SET_THRESHOLDS, PRICES), key=merit)
 
 
 NEWTON_STEPS = 20

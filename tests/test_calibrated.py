@@ -36,3 +36,11 @@ def test_with_one_path_the_threshold_decides_its_depth(shift):
     gold = torch.tensor([[True, True], [True, False]])
     (output,) = model.fit([model.decode([0, 1], torch.where(gold, 0.2, -0.2) + shift)], gold)
     assert model.threshold == shift and torch.equal(output.decoded.chosen, gold)
+
+
+def test_where_dev_has_no_second_path_none_is_given_even_if_it_would_raise_f1():
+    tree = Taxonomy([("a",), ("b",)], several=True)
+    model = CalibratedModel(torch.nn.Identity(), tree, Hardware("cpu"))
+    gold = torch.tensor([[False, True]] * 9)
+    (output,) = model.fit([model.decode(list(range(9)), torch.tensor([[2.0, 1.0]] * 9))], gold)
+    assert output.decoded.chosen.sum() == 9
