@@ -110,6 +110,7 @@ def test_the_decoder_equals_pytorchs_pre_norm_layer():
     copy_attention(layer.own, theirs.self_attn)
     copy_attention(layer.text, theirs.multihead_attn)
     theirs.norm1, theirs.norm2, theirs.norm3 = layer.norm1, layer.norm2, layer.norm3
+    assert layer.feed_forward[0].out_features == 32
     theirs.linear1, theirs.linear2 = layer.feed_forward[::2]
 
     H = model.encoder(model.encoder.embed(batch.ids), batch.lengths)
@@ -137,6 +138,13 @@ def test_the_state_querys_attention_depends_on_the_text():
     model.layers[0].structure.register_forward_hook(lambda _, __, result: seen.append(result[1]))
     model(random_batch(TREE, (5, 7))._replace(labels=[[0, 4], [0, 4]]))
     assert (seen[0][:3] - seen[0][3:]).abs().amax(dim=1).min() > 1e-6
+
+
+def test_the_state_querys_answer_is_added_to_the_state():
+    model = small(state_query=True)
+    assert torch.autograd.grad(model.loss(random_batch(TREE)), model.labels.extractor.nodes)[
+        0
+    ].any()
 
 
 def test_each_variant_gives_another_loss():
