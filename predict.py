@@ -24,7 +24,7 @@ from support.flags import add_shared_flags, check_ranges
 from support.hardware import Hardware
 from support.label_cells import Marks
 from support.metrics import Scores
-from support.progress import print_scores
+from support.progress import print_cut_offs, print_scores
 from support.run_folder import RunFolder
 from support.scoring import score_examples
 from support.settings import Settings
@@ -145,6 +145,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("run", help="a folder that train.py wrote")
     add("texts", nargs="*", help="without texts or --input, standard input is read, a text a line")
     add("--input", type=Path, help="a table, or a .txt file with one text a line")
+    add(
+        "--split", choices=["dev", "test"], help="label the run's own rows, beside their true paths"
+    )
     add("--output", type=Path, help="a new .jsonl or .csv file (default: standard output)")
     add("--top-k", type=int, metavar="K", help="give K paths: the predicted, then alternatives")
     add(
@@ -159,8 +162,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
     args = parser.parse_intermixed_args(argv)
     check_ranges(top_k=args.top_k, min_confidence=args.min_confidence)
-    if args.texts and args.input:
-        parser.error("give texts or --input, not both")
+    if sum(map(bool, [args.texts, args.input, args.split])) > 1:
+        parser.error("give only one of texts, --input and --split")
     if (args.score or args.text) and not args.input:
         parser.error("--score and --text need --input")
     return args
@@ -174,13 +177,17 @@ def label(classifier: Classifier, args: argparse.Namespace) -> None:
             given = new_texts.from_file(
                 args.input, classifier.settings, args.text, args.encoding, is_table
             )
+        elif args.split:
+            given = new_texts.from_split(
+                RunFolder(args.run), args.split, output.is_csv(args.output)
+            )
         elif args.texts:
             given = new_texts.from_arguments(args.texts)
         else:
             given = new_texts.from_standard_input(args.encoding)
         write = output.writer(file, args.output, given.header, classifier.calibrated.tree.depth)
 
-        is_typed = not (args.texts or args.input) and sys.stdin.isatty()
+        is_typed = not (args.texts or args.input or args.split) and sys.stdin.isatty()
         hidden = is_typed or file.isatty() or None  # None: unless there is a terminal
 
         bar = tqdm(total=given.total, unit=" texts", delay=1, disable=hidden)
@@ -213,6 +220,8 @@ def main(argv: list[str] | None = None) -> None:
             args.label_separator,
         )
         print_scores({args.input.name: scores})
+        print()
+        print_cut_offs(scores)
     if args.output or not args.score:
         label(classifier, args)
 

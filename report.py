@@ -13,16 +13,15 @@ import torch.nn.functional as F
 
 from data import Example
 from predict import Classifier
-from support import digests, named_data
 from support.cli import InputError, command, note
 from support.comparison import compare
 from support.files import fresh_folder
 from support.markdown import Rows, markdown
 from support.metrics import Scores
+from support.new_texts import split_of_run
 from support.output import as_text
-from support.run_folder import NEW_SPLIT, RunFolder
-from support.scoring import by_row_name
-from support.settings import Settings
+from support.run_folder import RunFolder
+from support.scoring import by_row_name, on_untested_labels
 from taxonomy import Taxonomy
 
 SCORES = {
@@ -82,21 +81,12 @@ def confusions(test: Scores, examples: list[Example]) -> Rows:
     return rows
 
 
-def test_examples(run: RunFolder, settings: Settings) -> list[Example]:
-    """A run folder holds no text, so that it can be shared. Read the data again, if unchanged."""
+def test_examples(run: RunFolder) -> list[Example]:
     try:
-        corpus = named_data.load(settings)
+        return split_of_run(run, "test")
     except (InputError, OSError) as error:
-        note(f"No example texts, since the data cannot be read now: {error}")
+        note(f"No example texts: {error}")
         return []
-
-    if digests.of_data(corpus.splits) == settings.data_digest:
-        return corpus.splits["test"]
-    if run.format() == 1 and corpus.held_out:
-        note(f"No example texts for {run.path}: {NEW_SPLIT}. Train anew to see them.")
-    else:
-        note(f"No example texts: {settings.data} has changed since training.")
-    return []
 
 
 # HPT §5.4
@@ -133,7 +123,7 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
     labels = labels_to_show(classifier.calibrated.tree, label)
     metrics = run.metrics()
     history = run.history()
-    examples = test_examples(run, settings)
+    examples = test_examples(run)
 
     tables = {
         "Scores": scores_table(metrics),
@@ -142,10 +132,14 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
         "Worst labels": worst_labels(metrics["test"]),
         "Commonest confusions": confusions(metrics["test"], examples),
     }
-    if settings.has_label_words:
+    # Only with an MLM head are label words in the space of BERT's own words.
+    if settings.has_label_words and settings.bert and settings.bert.mlm_head:
         tables["Words nearest to a label word"] = nearest_words(classifier, labels)
     for title, rows in tables.items():
         print(f"## {title}\n\n{markdown(rows)}\n")
+    remark = on_untested_labels("test", metrics["test"])
+    if remark:
+        note(remark)
 
     from support import plots  # needs matplotlib, as the tables do not
 

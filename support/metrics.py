@@ -12,6 +12,7 @@ Scores = dict[str, Any]  # as in metrics.json
 
 FREQUENCY_GROUPS = 5  # HPT §5.5
 CALIBRATION_BINS = 15
+CUT_OFFS = [0.0, 0.5, 0.7, 0.8, 0.9, 0.95]
 
 
 def count_labels(gold: Tensor, predicted: Tensor) -> Tensor:
@@ -58,6 +59,8 @@ class Tally:
         by_path = f1(torch.stack([self.path_hits, gold, predicted]))
         return {
             **f1(self.counts),
+            "tested_macro_f1": f1(self.counts[:, gold > 0])["macro_f1"] if gold.any() else 0.0,
+            "untested_labels": int((gold == 0).sum()),
             "path_micro_f1": by_path["micro_f1"],
             "path_macro_f1": by_path["macro_f1"],
             "exact_match": 100 * self.exact / self.texts,
@@ -85,6 +88,33 @@ class Tally:
         for label in range(len(self.tree)):
             by_label.append({name: column[label] for name, column in columns.items()})
         return {"by_level": by_level, "by_frequency": by_frequency, "by_label": by_label}
+
+
+class CutOffs:
+    """What each --min-confidence would do. A row is right if every label that it keeps is true."""
+
+    def __init__(self) -> None:
+        self.texts = 0
+        self.labelled = dict.fromkeys(CUT_OFFS, 0)
+        self.right = dict.fromkeys(CUT_OFFS, 0)
+
+    def add(self, gold: Tensor, predicted: Tensor, probabilities: Tensor) -> None:
+        self.texts += len(gold)
+        for cut_off in CUT_OFFS:
+            kept = predicted & (probabilities >= cut_off)
+            is_labelled = kept.any(dim=1)
+            is_wrong = (kept & ~gold).any(dim=1)
+            self.labelled[cut_off] += int(is_labelled.sum())
+            self.right[cut_off] += int((is_labelled & ~is_wrong).sum())
+
+    def shares(self) -> list[Scores]:
+        lines = []
+        for cut_off, labelled in self.labelled.items():
+            right = 100 * self.right[cut_off] / labelled if labelled else None
+            lines.append(
+                {"cut_off": cut_off, "labelled": 100 * labelled / self.texts, "right": right}
+            )
+        return lines
 
 
 class Confusions:

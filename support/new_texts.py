@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from data import Example
+from support import digests, named_data
 from support.cli import InputError, note
 from support.json_rows import Row
 from support.label_cells import Marks
 from support.labelled_rows import read_examples
+from support.output import joined
 from support.own_data import LABEL_COLUMNS, TEXT_COLUMNS, in_field_format, taxonomy_beside
+from support.run_folder import NEW_SPLIT, RunFolder
 from support.settings import Settings
 from support.tables import SUFFIXES, Table
 from support.taxonomy_file import ListedLabels
@@ -105,6 +108,25 @@ def from_file(
 
     total = sum(1 for _ in rows())  # this also finds any fault before the first answer is written
     return Input(table.header, total, rows_in_chunks(rows()))
+
+
+def split_of_run(run: RunFolder, split: str) -> list[Example]:
+    """A run folder holds no text, so that it can be shared. Read the data again, if unchanged."""
+    settings = run.settings()
+    corpus = named_data.load(settings)
+    if digests.of_data(corpus.splits) == settings.data_digest:
+        return corpus.splits[split]
+    if run.format() == 1 and corpus.held_out:
+        raise InputError(f"{run.path}: {NEW_SPLIT}. Train anew to see its rows")
+    raise InputError(f"{settings.data} has changed since training")
+
+
+def from_split(run: RunFolder, split: str, for_csv: bool) -> Input:
+    rows = []
+    for text, paths in split_of_run(run, split):
+        true_paths = joined(paths) if for_csv else paths
+        rows.append(InputRow(text, {"text": text, "true_paths": true_paths}))
+    return Input(["text", "true_paths"], len(rows), rows_in_chunks(rows))
 
 
 def choices(

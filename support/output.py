@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -85,11 +85,15 @@ def csv_writer(file: IO[str], header: list[str], depth: int) -> Writer:
         given = [row.get(name) for name in header]
         best = answer["paths"][0] if answer["paths"] else []
         by_level = best + [""] * (depth - len(best))
-        paths = " | ".join(" > ".join(path) for path in answer["paths"])
+        paths = joined(answer["paths"])
         scores = " | ".join(map(str, answer["scores"]))
         table.writerow(map(as_text, [*given, *by_level, paths, scores]))
 
     return write
+
+
+def joined(paths: Iterable[Iterable[str]]) -> str:
+    return " | ".join(" > ".join(path) for path in paths)
 
 
 def as_text(value: Any) -> str:

@@ -18,7 +18,7 @@ from support.cli import note, some
 from support.dataset import Dataset
 from support.hardware import Hardware, finite
 from support.metrics import Scores
-from support.scoring import by_row_name
+from support.scoring import by_row_name, on_untested_labels
 from support.settings import Job, Settings
 from support.spelling import folded
 from support.unreadable import Unreadable
@@ -195,6 +195,18 @@ def print_scores(rows: dict[str, Scores]) -> None:
     for name, scores in rows.items():
         numbers = "{micro_f1:9.2f} {macro_f1:9.2f} {exact_match:12.2f} {broken_paths:13.2f}"
         print(f"{name:{width}}", numbers.format(**scores))
+
+    name = "test" if "test" in rows else next(iter(rows))
+    remark = on_untested_labels(name, rows[name])
+    if remark:
+        note(remark)
+
+
+def print_cut_offs(scores: Scores) -> None:
+    print("--min-confidence  rows labelled  of those, right")
+    for line in scores["by_cut_off"]:
+        right = "" if line["right"] is None else f"{line['right']:.1f}%"
+        print(f"{line['cut_off']:16} {line['labelled']:13.1f}% {right:>16}")
 
 
 def show_results(scores: Scores, model: CalibratedModel, dataset: Dataset, test: Tokens) -> None:

@@ -10,7 +10,7 @@ from data import Example, Tokens
 from support.calibrated import CalibratedModel, Output
 from support.cli import note, some
 from support.hardware import finite
-from support.metrics import Confusions, Scores, Tally, calibration_error
+from support.metrics import Confusions, CutOffs, Scores, Tally, calibration_error
 from support.unreadable import Unreadable
 from taxonomy import Decoded, Taxonomy
 
@@ -24,6 +24,7 @@ def score(
     tree: Taxonomy,
     split: str,
     train_counts: Tensor | None = None,
+    min_confidence: float = 0.0,
 ) -> Scores:
     """Our decoding's scores under `split` and, if labels are scored, the paper's rule's beside it.
 
@@ -32,10 +33,14 @@ def score(
     ours = Tally(tree)
     papers = Tally(tree)
     confusions = Confusions(tree)
+    cut_offs = CutOffs()
     confidences = []
     right = []
     for rows, scores, (chosen, probabilities) in outputs:
         gold = tree.multi_hot([labels[row] for row in rows])
+        if split != "dev":  # which is scored after every epoch
+            cut_offs.add(gold, chosen, probabilities)
+        chosen = chosen & (probabilities >= min_confidence)
         ours.add(gold, chosen)
         if scores is not None:
             papers.add(gold, scores > 0)  # HPT §4.2
@@ -47,6 +52,8 @@ def score(
 
     result = ours.scores()
     result["calibration_error"] = calibration_error(torch.cat(confidences), torch.cat(right))
+    if cut_offs.texts:
+        result["by_cut_off"] = cut_offs.shares()
     if train_counts is not None:
         result |= ours.breakdown(train_counts)
         result["confusions"] = confusions.commonest()
@@ -109,15 +116,24 @@ def score_examples(
             tokens = tokenise([example.text for example in held])
             unreadable.count(tokens)
             for rows, _, (chosen, probabilities) in model.outputs(tokens):
-                chosen = chosen & (probabilities >= min_confidence)
                 decoded = Decoded(widened(chosen), widened(probabilities))
                 yield Output([first + row for row in rows], None, decoded)
 
     labels = [tree.labels(example.paths) for example in examples]
-    return score(outputs(), labels, tree, "file")["file"]
+    return score(outputs(), labels, tree, "file", min_confidence=min_confidence)["file"]
 
 
 def by_row_name(metrics: Scores) -> dict[str, Scores]:
     """A finished run's scores, under the names that tables give them."""
     keys = {"dev": "dev", "test": "test", "test, s > 0": "test_threshold"}
     return {name: metrics[key] for name, key in keys.items() if key in metrics}
+
+
+def on_untested_labels(name: str, scores: Scores) -> str:
+    """Macro-F1, as it is published, counts 0 for a label that no scored row has."""
+    if not scores.get("untested_labels"):
+        return ""
+    return (
+        f"Labels with no row in {name}: {scores['untested_labels']:,}. Each counts 0 in Macro-F1, "
+        f"which over the others is {scores['tested_macro_f1']:.2f}"
+    )

@@ -105,6 +105,7 @@ USERS_FILES = r".*\.(csv|tsv|txt|json|jsonl|xlsx|pt|bin|safetensors|taxonomy|png
 def is_ours_or_pytorchs(name):
     """As `hpt.HPT.loss`, `HPT.loss`, `support.speedups.prepare` or `torch.topk`."""
     scopes = [vars(importlib.import_module(path.stem)) for path in ROOT.glob("*.py")]
+    importlib.import_module("bench.speed")
     for scope in [sys.modules, *scopes]:
         first, _, rest = name.partition(".")
         try:

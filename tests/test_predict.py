@@ -174,6 +174,16 @@ def test_score_gives_the_runs_test_scores_and_counts_unknown_labels(run, corpus,
     predict.main([str(run), "--input", str(tmp_path / "x.csv"), "--score"])
     out, err = capsys.readouterr()
     assert "66.67" in out and "stone > flint" in err
+    assert "rows labelled" in out and "Labels with no row in x.csv: 9" in err
+
+
+def test_a_runs_own_rows_are_written_beside_their_true_paths(runs, corpus, tmp_path, capsys):
+    dev = named_data.load(parse(["--data", corpus])).splits["dev"]
+    rows = printed(capsys, runs["hpt"], "--split", "dev")
+    assert [[row["text"], row["true_paths"]] for row in rows] == json.loads(json.dumps(dev))
+    printed(capsys, runs["hpt"], "--split", "dev", "--output", tmp_path / "x.csv")
+    first = next(csv.DictReader((tmp_path / "x.csv").read_text("utf-8-sig").splitlines()))
+    assert first["true_paths"] == " > ".join(dev[0].paths[0]) and first["scores"]
 
 
 def test_score_reads_names_as_training_did(flags, tmp_path):

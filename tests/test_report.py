@@ -49,6 +49,14 @@ def test_examples_come_from_the_data_and_not_from_the_run_folder(flags, tmp_path
     assert "No example texts" in capsys.readouterr().err
 
 
+def test_no_nearest_words_without_an_mlm_head(flags, tmp_path, capsys):
+    encoder = write_encoder(tmp_path / "encoder", head=False)
+    train.main(flags("hpt", tmp_path / "run", "--encoder", encoder, "--epochs", 1))
+    report.main([str(tmp_path / "run")])
+    out = capsys.readouterr().out
+    assert "Worst labels" in out and "nearest" not in out
+
+
 def test_nearest_words_are_by_cosine(runs):
     classifier = Classifier.load(runs["hpt"], "cpu")
     model = classifier.calibrated.model

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from support.calibrated import fit_platt
-from support.metrics import Tally, calibration_error
+from support.metrics import CutOffs, Tally, calibration_error
 from taxonomy import Taxonomy
 
 
@@ -116,6 +116,23 @@ def test_scores_that_know_the_tree():
     assert [
         scores[key] for key in ("micro_f1", "path_micro_f1", "exact_match", "broken_paths")
     ] == pytest.approx([600 / 7, 400 / 7, 50, 50])
+
+
+def test_macro_f1_over_the_labels_that_were_tested():
+    tree = Taxonomy([("a",), ("b",), ("c",), ("d",)])
+    tally = Tally(tree)
+    tally.add(tree.multi_hot([[0], [1]]), tree.multi_hot([[0], [2]]))
+    scores = tally.scores()
+    assert (scores["macro_f1"], scores["tested_macro_f1"], scores["untested_labels"]) == (25, 50, 2)
+
+
+def test_a_cut_off_keeps_fewer_rows_and_a_path_cut_short_is_right():
+    cut_offs = CutOffs()
+    gold = torch.tensor([[1, 1], [1, 0], [0, 0], [0, 0]]).bool()
+    probabilities = torch.tensor([[0.85, 0.85], [0.85, 0.6], [0.6, 0.6], [0.1, 0.1]])
+    cut_offs.add(gold, torch.ones_like(gold), probabilities)
+    shares = {line["cut_off"]: (line["labelled"], line["right"]) for line in cut_offs.shares()}
+    assert [shares[p] for p in (0, 0.8, 0.9)] == [(100, 25), (50, 100), (0, None)]
 
 
 def test_calibration_undoes_overconfidence():
