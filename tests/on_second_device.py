@@ -76,7 +76,7 @@ def is_sound():
 def calls_of_beside():
     for path in sorted(ROOT.glob("*.py")):
         for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
-            if re.search(r"(?<!def )\bbeside\(", line):
+            if re.search(r"(?<!def )(?<!`)\bbeside\(", line):
                 yield path.stem, number
 
 
