@@ -67,7 +67,11 @@ class Bert(nn.Module):
         # The masked-language-model (MLM) head: `transform`, and then `word_scores`.
         self.transform: nn.Module = nn.Identity()
         if config.mlm_head:
-            self.transform = nn.Sequential(nn.Linear(D, D), nn.GELU(), nn.LayerNorm(D, config.eps))
+            self.transform = nn.Sequential(
+                nn.Linear(D, D),
+                nn.GELU(),
+                nn.LayerNorm(D, config.eps),
+            )
             self.word_bias = nn.Parameter(torch.zeros(config.vocabulary))
 
     def embed(self, ids: Tensor) -> Tensor:

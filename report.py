@@ -110,7 +110,11 @@ def labels_to_show(tree: Taxonomy, name: str | None) -> list[int]:
     """Those of this name or path or, without one, some from all over the tree."""
     if name is None:
         return list(range(0, len(tree), 1 + len(tree) // LISTED))
-    labels = [label for path, label in tree.index.items() if name in (path[-1], " > ".join(path))]
+
+    labels = []
+    for label, path in enumerate(tree.paths):
+        if name in (path[-1], " > ".join(path)):
+            labels.append(label)
     if not labels:
         example = " > ".join(tree.paths[-1])
         raise InputError(f"the run has no label {name!r}. Give a name or a path, as {example!r}")

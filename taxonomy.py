@@ -56,7 +56,8 @@ class Taxonomy:
         self.root = len(self.paths)
 
         # The tree as tensors. In the example, parent is [4, 0, 0, 4] and level is [0, 1, 1, 0].
-        self.parent = torch.tensor([self.index.get(path[:-1], self.root) for path in self.paths])
+        parents = [self.index.get(path[:-1], self.root) for path in self.paths]
+        self.parent = torch.tensor(parents)
         self.level = torch.tensor([len(path) - 1 for path in self.paths])
         self.depth = int(self.level.max()) + 1
         self.on_level = self.level == torch.arange(self.depth)[:, None]  # [L, N]

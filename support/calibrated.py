@@ -133,7 +133,9 @@ def best_threshold_and_price(tree: Taxonomy, scores: Tensor, gold: Tensor) -> tu
     gold = gold[::stride]
 
     def further_paths(chosen: Tensor) -> int:
-        return int((tree.tips(chosen).sum(dim=1) - 1).clamp(min=0).sum())
+        paths = tree.tips(chosen).sum(dim=1)  # [texts]
+        beyond_the_first = (paths - 1).clamp(min=0)
+        return int(beyond_the_first.sum())
 
     # On a small dev split, spare paths can win by luck. So they may at most double the true ones.
     most_further = 2 * further_paths(gold)

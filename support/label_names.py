@@ -60,7 +60,10 @@ def read_names(file: Path, encoding: str) -> dict[Label, str]:
         cells = [cell for cell in map(tidy, row) if cell]
         if not cells:
             continue
-        if len(cells) != 2 or names.setdefault(code_key(cells[0]), cells[1]) != cells[1]:
+        code = code_key(cells[0])
+        words = cells[-1]
+        first_words = names.setdefault(code, words)
+        if len(cells) != 2 or first_words != words:
             raise InputError(
                 f"{file}, row {number}: give each code once, in two columns: code, words"
             )

@@ -111,7 +111,8 @@ def attention_bars(
         labels = [names[node] for node in nodes]
 
         axes = figure.add_subplot(rows, columns, i + 1)
-        bars = axes.barh(range(len(nodes)), row[nodes].tolist(), color=colours, tick_label=labels)
+        lengths = row[nodes].tolist()
+        bars = axes.barh(range(len(nodes)), lengths, color=colours, tick_label=labels)
         axes.bar_label(bars, fmt="%.2g", padding=4)
         axes.margins(x=0.15)
         axes.axvline(1 / heard, color="k", linestyle=":")

@@ -1,6 +1,7 @@
 """The speed settings, applied to a model from outside. docs/performance.md says what each gains."""
 
 import ctypes
+import math
 import os
 import platform
 from collections.abc import Callable
@@ -84,7 +85,8 @@ class QuickDropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return x
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64)
+        draws.random_(-(2**63), None)  # over all 64 bits
         quarters = draws.view(torch.int16)[: x.numel()].view(x.shape)
         lowest_kept = round(self.p * 2**16) - 2**15  # an int16 is at least -2^15
         kept = (quarters >= lowest_kept).view(torch.uint8)
