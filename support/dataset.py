@@ -1,19 +1,20 @@
 """A corpus made ready to train on: its splits, its tree, and its tokens."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from data import Splits, Tokens
+from data import Example, Splits, Tokens
 from method import Method, room_for_text
 from support import digests, named_data
 from support.cli import InputError
 from support.label_names import label_names
 from support.own_data import Corpus, Source
-from taxonomy import Taxonomy, with_ancestors
+from taxonomy import Label, Taxonomy, with_ancestors
 
 SHORTEST_TEXT = 3  # tokens: [CLS], a word, [SEP]
 
@@ -47,11 +48,7 @@ class Dataset:
 
 def load_dataset(source: Source) -> Dataset:
     corpus = named_data.load(source)
-
-    splits = dict(corpus.splits)
-    if source.train_fraction < 1:  # HPT §5.6
-        size = max(1, round(source.train_fraction * len(splits["train"])))
-        splits["train"] = random.Random(source.seed).sample(splits["train"], size)
+    splits = cut_down(corpus.splits, source)
     tree = grow_tree(corpus, splits, source)
 
     seen = []
@@ -70,6 +67,36 @@ def load_dataset(source: Source) -> Dataset:
         most_labels=most_labels,
         held_out=corpus.held_out,
     )
+
+
+def cut_down(whole: Splits, source: Source) -> Splits:
+    """The texts that --train-fraction and --shots leave. Test stays whole."""
+    splits = dict(whole)
+    if source.train_fraction < 1:  # HPT §5.6
+        size = max(1, round(source.train_fraction * len(splits["train"])))
+        splits["train"] = random.Random(source.seed).sample(splits["train"], size)
+    if source.shots:
+        for name in ("train", "dev"):
+            splits[name] = few_shots(splits[name], source.shots, source.seed)
+    return splits
+
+
+def few_shots(examples: list[Example], shots: int, seed: int) -> list[Example]:
+    """In a random order, take each text that has a path with too few so far.
+
+    So a path gets more than its share only along with another path that needs the text.
+    """
+    candidates = list(dict.fromkeys(examples))  # a repeated row is no second shot
+    random.Random(seed).shuffle(candidates)
+
+    taken = []
+    texts_of: Counter[Label] = Counter()
+    for example in candidates:
+        paths = example.paths or [()]  # to have no label counts as one more path
+        if any(texts_of[path] < shots for path in paths):
+            taken.append(example)
+            texts_of.update(paths)
+    return taken
 
 
 def grow_tree(corpus: Corpus, splits: Splits, source: Source) -> Taxonomy:

@@ -105,6 +105,7 @@ def add_main_flags(parser: ArgumentParser, methods: list[str]) -> None:
     add("--data-dir", default="~/.cache/nanohtc", help="where named corpora lie, one folder each")
     add("--label-names", metavar="FILE", help="two columns: a label's code, and its words")
     add("--train-fraction", type=float, default=1.0, help="train on a random share of the texts")
+    add("--shots", type=int, metavar="K", help="keep K training and K dev texts for each path")
     add(
         "--encoder",
         help="base, minilm, tiny, a Hugging Face name or a folder (default: minilm; tiny for shop; "

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 from data import Example
 from support import digests, named_data
 from support.cli import InputError, note
+from support.dataset import cut_down
 from support.json_rows import Row
 from support.label_cells import Marks
 from support.labelled_rows import read_examples
@@ -115,7 +116,7 @@ def split_of_run(run: RunFolder, split: str) -> list[Example]:
     settings = run.settings()
     corpus = named_data.load(settings)
     if digests.of_data(corpus.splits) == settings.data_digest:
-        return corpus.splits[split]
+        return cut_down(corpus.splits, settings)[split]
     if run.format() == 1 and corpus.held_out:
         raise InputError(f"{run.path}: {NEW_SPLIT}. Train anew to see its rows")
     raise InputError(f"{settings.data} has changed since training")

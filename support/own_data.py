@@ -38,6 +38,7 @@ class Source:
     encoding: str
     label_names: str | None
     train_fraction: float
+    shots: int | None = None  # a settings.json may lack it
     seed: int
 
 
