@@ -64,6 +64,7 @@ class Packing:
         places = is_real.flatten().nonzero()[:, 0]
 
         self.is_real = beside(is_real, like)  # [B, S]
+        self.visible = self.is_real[:, None, None]  # [B, 1, 1, S]: as keys, padding is hidden
         self.places = beside(places, like)  # [T]
         self.positions = self.places % S  # [T]
 
@@ -88,7 +89,7 @@ class AttendWithinTexts(nn.Module):
         self, q: Tensor, kv: Tensor, q_packing: Packing, kv_packing: Packing, causal: bool
     ) -> Tensor:
         """q is [rows, H, d], and so is the result. kv is [T, 2, H, d]: keys beside values."""
-        visible = kv_packing.is_real[:, None, None]  # [B, 1, 1, S]: padding is hidden
+        visible = kv_packing.visible
         if causal:
             visible = visible & causal_mask(visible.shape[-1], q.device)  # [B, 1, S, S]
 

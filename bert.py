@@ -8,6 +8,7 @@ T: tokens of all texts   D: width   V: vocabulary
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,14 +82,18 @@ class Bert(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None) -> Tensor:
         """From word vectors x, [T, D], to the last layer's states at `rows` (default: all T)."""
         texts = Packing(lengths, like=x)
+        if rows is None:
+            return self.states(x, texts, self.layers)
+        x = self.states(x, texts, self.layers[:-1])
+        return self.last_layer_at(rows, x, texts)
+
+    def states(self, x: Tensor, texts: Packing, layers: Iterable[nn.Module]) -> Tensor:
+        """From word vectors to every token's state after these layers, both [T, D]."""
         x = x + self.positions(texts.positions) + self.segment
         x = self.dropout(self.norm(x))
-
-        for layer in self.layers[:-1]:
+        for layer in layers:
             x = layer(x, x, texts, texts)
-        if rows is None:
-            return self.layers[-1](x, x, texts, texts)
-        return self.last_layer_at(rows, x, texts)
+        return x
 
     def last_layer_at(self, rows: Tensor, x: Tensor, texts: Packing) -> Tensor:
         """Equals last_layer(x)[rows], for less: no later layer needs the other rows' states."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support import digests
 from support.cli import InputError, command, note
-from support.comparison import compare
+from support.comparison import Seeds, against_shots, compare, read_runs
 from support.dataset import Dataset, load_dataset
 from support.flags import check_ranges, parse, underscored
 from support.markdown import markdown
@@ -46,6 +46,7 @@ TABLES = {
         PRETRAINED,
     ],
     "low_resource": [f"{method} --train-fraction 0.1" for method in METHODS],  # HPT §5.6
+    "few_shot": [f"{method} --shots {k}" for method in METHODS for k in (1, 2, 4, 8)],
 }
 
 
@@ -84,6 +85,12 @@ def folder_name(flags: Flags, dataset: Dataset) -> str:
     return f"{flags.method}-{Path(flags.data).stem}-{code}-seed{flags.seed}"
 
 
+def pooled(folders: list[Path]) -> Seeds:
+    """One row's runs. They may differ in their default epochs, as --shots draws by the seed."""
+    groups = read_runs(folders)
+    return groups[0]._replace(metrics=[metrics for group in groups for metrics in group.metrics])
+
+
 @command()
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -97,8 +104,7 @@ def main(argv: list[str] | None = None) -> None:
     refuse_own_flags(args.table, shared)
     dataset = load_dataset(flags_of(TABLES[args.table][0], 0, shared))
 
-    folders = []
-    names = []
+    folders: dict[str, list[Path]] = {}
     for seed in range(args.seeds):
         for row in TABLES[args.table]:
             flags = flags_of(row, seed, shared)
@@ -113,9 +119,11 @@ def main(argv: list[str] | None = None) -> None:
             except NoMLMHead as reason:
                 note(f"Skipped: {reason}")
                 continue
-            folders.append(folder)
-            names.append(row)
-    print(markdown(compare(folders, names)))
+            folders.setdefault(row, []).append(folder)
+
+    groups = [pooled(seeds) for seeds in folders.values()]
+    table = against_shots(groups) if args.table == "few_shot" else compare(groups, list(folders))
+    print(markdown(table))
 
 
 if __name__ == "__main__":

@@ -16,9 +16,8 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from attention import Packing
 from bert import Bert
-from data import Batch, Specials, Tokens, beside, word_ids
+from data import Batch, Specials, beside, word_ids
 from gat import GAT
 from losses import bce, mask_words, mlm_loss, zmlce
 from taxonomy import Taxonomy
@@ -237,39 +236,3 @@ class HPT(nn.Module):
         no_rows = torch.empty(0, dtype=torch.long)
         scores, _ = self(ids, lengths, masked_rows=no_rows)
         return scores
-
-
-class CosineLabelWords(LabelWords):
-    """Ours, in place of Eq. 3 for an encoder without an MLM head, such as MiniLM.
-
-    Such an encoder was not trained to match a state with a word's embedding, but to compare two
-    states by their cosine. So s_y = SCALE · cos(v_y, h) + b_y, and v_y starts as a state.
-    """
-
-    SCALE = 20  # what sentence encoders multiply their cosines by in training
-    START_BIAS = -8.0  # so that a label starts above 0 only where its cosine is over 0.4
-    NAME_TOKENS = 32  # the most that are read of a name
-    NAMES_AT_ONCE = 256  # bounds the memory of encoding a large tree
-
-    def __init__(self, labels: int, width: int):
-        super().__init__(labels, width)
-        nn.init.constant_(self.bias, self.START_BIAS)
-
-    @torch.no_grad()
-    def start(self, bert: Bert, tokenizer: Tokenizer, tree: Taxonomy) -> None:
-        """v_y starts as the mean state of a phrase: the name of y's parent, and then y's own."""
-        names = [*tree.names, ""]  # the root, number N, has none
-        parents = tree.parent.tolist()
-        phrases = [f"{names[parent]} {names[label]}" for label, parent in enumerate(parents)]
-        tokens = Tokens(tokenizer, phrases, self.NAME_TOKENS)
-
-        bert.eval()
-        for labels in torch.arange(len(tree)).split(self.NAMES_AT_ONCE):
-            batch = tokens.batch(labels.tolist())
-            h = F.normalize(bert(bert.embed(batch.ids), batch.lengths))  # [T, D]
-            sums = Packing(batch.lengths, like=h).pad(h).sum(dim=1)  # [B, D]
-            self.vectors[labels] = sums / batch.lengths[:, None]
-
-    def forward(self, h: Tensor) -> Tensor:
-        cosines = F.linear(F.normalize(h), F.normalize(self.vectors))  # [rows, N]
-        return self.SCALE * cosines.float() + self.bias

@@ -1,12 +1,13 @@
 """Tables and pictures from run folders.
 
 python report.py RUN           describes one run
-python report.py RUN RUN …     compares several
+python report.py RUN RUN …     compares several, in a table and in pictures
 """
 
 import argparse
 import csv
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ import torch.nn.functional as F
 from data import Example
 from predict import Classifier
 from support.cli import InputError, command, note
-from support.comparison import compare
+from support.comparison import compare, read_runs
 from support.files import fresh_folder
 from support.markdown import Rows, markdown
 from support.metrics import Scores
@@ -137,7 +138,7 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
         "Commonest confusions": confusions(metrics["test"], examples),
     }
     # Only with an MLM head are label words in the space of BERT's own words.
-    if settings.has_label_words and settings.bert and settings.bert.mlm_head:
+    if settings.has_label_words and not settings.on_sentence_encoder:
         tables["Words nearest to a label word"] = nearest_words(classifier, labels)
     for title, rows in tables.items():
         print(f"## {title}\n\n{markdown(rows)}\n")
@@ -148,13 +149,23 @@ def report_run(run: RunFolder, out: Path | None, text: str | None, label: str | 
     from support import plots  # needs matplotlib, as the tables do not
 
     model = classifier.calibrated.model
-    figures = plots.of_scores(history, metrics["test"])
-    if settings.method == "hpt" and not settings.hpt.no_injection:
-        figures["gat_attention"] = plots.gat_attention(model)
+    figures = {"learning_curves": plots.learning_curves(history)}
     if settings.method == "ump_mg" and settings.ump_mg.graph != "none":
         batch = classifier.tokenise([text or ""]).batch([0])
         figures["structure_attention"] = plots.structure_attention(model, batch, text)
     plots.save(figures, fresh_folder((out or run.path) / "report"))
+
+
+def report_runs(folders: list[Path], out: Path | None) -> None:
+    groups = read_runs(folders)
+    print(markdown(compare(groups)))
+    if not find_spec("matplotlib"):  # the table is what was asked for, so this is no error
+        note("Pictures need matplotlib. Run: python -m pip install matplotlib")
+        return
+
+    from support import plots
+
+    plots.save(plots.side_by_side(groups), fresh_folder((out or folders[0]) / "report"))
 
 
 @command()
@@ -162,8 +173,8 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("runs", nargs="+", type=Path, help="folders of finished runs")
-    add("--format", choices=["markdown", "csv"], help="of the table that compares runs")
-    add("--out", type=Path, help="where to make the pictures' folder (default: in the run's)")
+    add("--format", choices=["markdown", "csv"], help="print only the table that compares runs")
+    add("--out", type=Path, help="where to make the pictures' folder (default: the first run's)")
     add("--text", help="a text along whose labels to draw UMP-MG's structure attention")
     add("--label", help="the label whose nearest words to show (default: a few)")
     args = parser.parse_args(argv)
@@ -171,10 +182,12 @@ def main(argv: list[str] | None = None) -> None:
     folders = list(dict.fromkeys(args.runs))
     if args.format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        for row in compare(folders, spread=True):
+        for row in compare(read_runs(folders), spread=True):
             writer.writerow(map(as_text, row))
-    elif args.format or len(args.runs) > 1:
-        print(markdown(compare(folders)))
+    elif args.format:
+        print(markdown(compare(read_runs(folders))))
+    elif len(args.runs) > 1:
+        report_runs(folders, args.out)
     else:
         report_run(RunFolder(folders[0]), args.out, args.text, args.label)
 

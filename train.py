@@ -13,9 +13,9 @@ import pretrained
 from baselines import Flat, HardPrompt, SoftPrompt
 from bert import Bert
 from data import Specials, SplitTokens, Tokens, learn_tokenizer
-from hpt import HPT, CosineLabelWords, LabelWords
+from hpt import HPT, LabelWords
 from method import Method
-from support import progress, run_start, scoring, speedups
+from support import progress, run_start, scoring, sentence_encoder, speedups
 from support.calibrated import CalibratedModel
 from support.cli import command
 from support.dataset import load_dataset
@@ -48,13 +48,21 @@ def build_model(
         return HardPrompt(bert, tree, tokenizer)
 
     # The other two learn a word for each label, starting from its name.
-    kind = LabelWords if bert.config.mlm_head else CosineLabelWords
-    label_words = kind(len(tree), bert.config.width)
-    if is_new:
+    label_words = LabelWords(len(tree), bert.config.width)
+    if settings.slot_only:
+        label_words = sentence_encoder.CosineLabelWords(len(tree), bert.config.width)
+    elif is_new and bert.config.mlm_head:
         label_words.start(bert, tokenizer, tree)
+
+    model: HPT | SoftPrompt
     if settings.method == "soft_prompt":
-        return SoftPrompt(bert, tree, Specials.of(tokenizer), label_words)
-    return HPT(bert, tree, Specials.of(tokenizer), label_words, settings.hpt)
+        model = SoftPrompt(bert, tree, Specials.of(tokenizer), label_words)
+    else:
+        model = HPT(bert, tree, Specials.of(tokenizer), label_words, settings.hpt)
+
+    if settings.on_sentence_encoder and not settings.slot_only:  # ours
+        model.bert = sentence_encoder.SentenceBert(bert, len(model.prompt))
+    return model
 
 
 WARM_UP = 0.1  # the share of a run in which a decaying rate first rises
@@ -128,6 +136,7 @@ class Trainer:
 
 # The history has a line an epoch: {"epoch": 3, "loss": 1.2, "dev": {…}, "dev_threshold": {…}}.
 # "dev" scores whole paths. "dev_threshold" scores HPT's rule, every label whose score s is over 0.
+# A model that classifies before it is trained has a line for epoch 0 too, without a loss.
 
 
 def papers_score(line: scoring.Scores) -> float:
@@ -152,16 +161,17 @@ TOO_LOW_TO_TELL = 10  # Macro-F1. Below it few scores have crossed 0, however we
 
 def is_over(history: History, settings: Settings) -> bool:
     """HPT §5.1: stop once `patience` epochs have brought no progress."""
-    if len(history) >= settings.epochs:
+    trained = [line for line in history if line["epoch"] > 0]
+    if len(trained) >= settings.epochs:
         return True
-    if not history or not settings.patience:
+    if not trained or not settings.patience:
         return False
 
-    last_progress = best_epoch(history, settings.schedule)
-    if papers_score(history[last_progress - 1]) < TOO_LOW_TO_TELL:  # ours: ask the loss too
-        lowest_loss = min(history, key=lambda line: line["loss"])
+    last_progress = best_epoch(trained, settings.schedule)
+    if papers_score(trained[last_progress - 1]) < TOO_LOW_TO_TELL:  # ours: ask the loss too
+        lowest_loss = min(trained, key=lambda line: line["loss"])
         last_progress = max(last_progress, lowest_loss["epoch"])
-    return len(history) - last_progress >= settings.patience
+    return len(trained) - last_progress >= settings.patience
 
 
 def fit(
@@ -169,10 +179,15 @@ def fit(
 ) -> History:
     """Train epoch by epoch, from where the run stands. Its folder keeps the best model on dev."""
     history = run.resume(calibrated, trainer.optimiser, trainer.scaler)
+    first_epoch = 0 if trainer.settings.on_sentence_encoder else 1
     while not is_over(history, trainer.settings):
-        epoch = len(history) + 1
+        epoch = history[-1]["epoch"] + 1 if history else first_epoch
         started = time.perf_counter()
-        loss = trainer.epoch(texts["train"], epoch)
+        if epoch == 0:  # ours: the untrained classifier competes with the epochs
+            sentence_encoder.start(calibrated, run.tokenizer(), texts["train"])
+            loss = None
+        else:
+            loss = trainer.epoch(texts["train"], epoch)
         seconds = time.perf_counter() - started
 
         dev_scores = scoring.calibrate_and_score(calibrated, texts["dev"])

@@ -1,6 +1,7 @@
-"""One table of several runs' test scores, in which runs that differ only in seed share a row."""
+"""Several runs' test scores side by side. Runs that differ only in seed share a row."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,70 +22,107 @@ NO_FLAGS = {"config", "given_taxonomy"}  # these set runs apart, but name no row
 DIGESTS = {"data_digest": "data", "code_digest": "code"}
 
 
-class Run(NamedTuple):
-    folder: Path
+class Seeds(NamedTuple):
+    """The runs of one kind."""
+
     data: str
-    seed: int
-    kind: dict[str, Any]  # what it shares with its other seeds
-    metrics: Scores
+    kind: dict[str, Any]  # the settings that they share
+    metrics: list[Scores]  # of each seed
+
+    @property
+    def shots(self) -> int | None:
+        return self.kind["shots"]
+
+    def test(self, key: str) -> list[Any]:
+        return [metrics["test"][key] for metrics in self.metrics]
 
 
-def read_run(folder: Path) -> Run:
-    run = RunFolder(folder)
-    settings = run.settings()
-    kind = identity(settings)
-    del kind["seed"], kind["most_labels"]  # the second may follow from the first
-    return Run(folder, Path(settings.data).name, settings.seed, kind, run.metrics())
+def read_runs(folders: list[Path]) -> list[Seeds]:
+    groups: dict[str, Seeds] = {}
+    first_with: dict[tuple[str, int], Path] = {}
+    for folder in folders:
+        run = RunFolder(folder)
+        settings = run.settings()
+        kind = identity(settings)
+        del kind["seed"], kind["most_labels"]  # the second may follow from the first
+
+        first = first_with.setdefault((repr(kind), settings.seed), folder)
+        if first != folder:
+            note(f"Left out: {folder}, which repeats {first} with the same --seed")
+            continue
+        group = groups.setdefault(repr(kind), Seeds(Path(settings.data).name, kind, []))
+        group.metrics.append(run.metrics())
+    return list(groups.values())
 
 
-def row_name(run: Run, runs: list[Run]) -> str:
+def row_name(group: Seeds, groups: list[Seeds], without: str = "") -> str:
     """Its method, and whatever else sets it apart."""
-    words = [run.kind["method"]]
-    if any(other.data != run.data for other in runs):
-        words.append(run.data)
-    for key, value in run.kind.items():
-        others = [other for other in runs if other.kind.get(key, value) != value]
-        if not value or not others or key == "method" or key in NO_FLAGS:
+    words = [group.kind["method"]]
+    if any(other.data != group.data for other in groups):
+        words.append(group.data)
+    for key, value in group.kind.items():
+        others = [other for other in groups if other.kind.get(key, value) != value]
+        if key == "epochs":  # their default follows from --shots
+            others = [other for other in others if other.shots == group.shots]
+        if not value or not others or key in {"method", without, *NO_FLAGS}:
             continue
         if key not in DIGESTS:
             words.append(key if value is True else f"{key}={value}")
-        elif any(other.data == run.data for other in others):
+        elif any(other.data == group.data for other in others):
             words.append(f"{DIGESTS[key]}={value[:6]}")
     return " ".join(words)
 
 
-def compare(folders: list[Path], names: list[str] | None = None, spread: bool = False) -> Rows:
-    """`spread` gives the standard deviations columns of their own."""
-    runs = [read_run(folder) for folder in folders]
-    names = names or [row_name(run, runs) for run in runs]
-    groups: dict[tuple[str, str], dict[int, Run]] = {}
-    for name, run in zip(names, runs, strict=True):
-        by_seed = groups.setdefault((name, repr(run.kind)), {})
-        first = by_seed.setdefault(run.seed, run)
-        if first is not run:
-            note(f"Left out: {run.folder}, which repeats {first.folder} with the same --seed")
-
-    splits = {split for run in runs for split in run.metrics}
+def compare(groups: list[Seeds], names: Sequence[str] = (), spread: bool = False) -> Rows:
+    """A row for each kind of run. `spread` gives the standard deviations columns of their own."""
+    names = names or [row_name(group, groups) for group in groups]
+    splits = {split for group in groups for split in group.metrics[0]}
     columns = {title: place for title, place in COLUMNS.items() if place[0] in splits}
     header = ["run", "seeds"]
     for title in columns:
         header += [title, f"{title} sd"] if spread else [title]
     table: Rows = [[*header, "parameters", "training seconds"]]
 
-    for (name, _), by_seed in groups.items():
-        group = [run.metrics for run in by_seed.values()]
-        row: list[Any] = [name, len(group)]
+    for name, (_, _, runs) in zip(names, groups, strict=True):
+        row: list[Any] = [name, len(runs)]
         for split, key in columns.values():
-            values = [metrics[split][key] for metrics in group if split in metrics]
+            values = [metrics[split][key] for metrics in runs if split in metrics]
             row += mean_and_deviation(values, spread)
-        seconds = statistics.mean(metrics["seconds"] for metrics in group)
-        table.append([*row, group[0]["parameters"], round(seconds)])
+        seconds = statistics.mean(metrics["seconds"] for metrics in runs)
+        table.append([*row, runs[0]["parameters"], round(seconds)])
     return table
 
 
-def mean_and_deviation(values: list[float], spread: bool) -> list[str]:
+def mean_and_deviation(values: list[float], spread: bool = False) -> list[str]:
     mean = f"{statistics.mean(values):.2f}" if values else ""
     deviation = f"{statistics.stdev(values):.2f}" if len(values) > 1 else ""
     if spread:
         return [mean, deviation]
     return [f"{mean} ± {deviation}" if deviation else mean]
+
+
+def lines(groups: list[Seeds]) -> dict[str, list[Seeds]]:
+    """Runs that differ only in --shots are the points of one line. It gets a short name."""
+    found: dict[str, list[Seeds]] = {}
+    for group in groups:
+        rivals = [
+            other
+            for other in groups
+            if other.kind["method"] == group.kind["method"] or other.data != group.data
+        ]
+        found.setdefault(row_name(group, rivals, without="shots"), []).append(group)
+    return found
+
+
+def against_shots(groups: list[Seeds]) -> Rows:
+    """A row for each line, and a column for each --shots. Every line must have them all."""
+    shots = dict.fromkeys(group.shots for group in groups)
+    table: Rows = [["Micro-F1 / Macro-F1", *(f"K = {k}" for k in shots)]]
+    for name, points in lines(groups).items():
+        row = [name]
+        for point in points:
+            [micro] = mean_and_deviation(point.test("micro_f1"))
+            [macro] = mean_and_deviation(point.test("macro_f1"))
+            row.append(f"{micro} / {macro}")
+        table.append(row)
+    return table

@@ -158,6 +158,7 @@ def add_hpt_flags(parser: ArgumentParser) -> None:
         "--no-injection": "the templates do not hear the graph (Eq. 5)",
         "--bce": "BCE in place of ZMLCE",
         "--no-mlm": "no MLM loss",
+        "--slot-only": "with a sentence encoder, read the slots without the sentence vector",
         "--pooled-loss": "as in the authors' code: one ZMLCE over all levels",
         "--one-way-edges": "as in the authors' code: the templates hear no label",
     }

@@ -1,29 +1,33 @@
-"""The pictures of a run."""
+"""The pictures of one run, and of several."""
 
 import math
+import statistics
 import textwrap
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import cast
 
 import matplotlib
 import torch
 from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from data import Batch
-from hpt import HPT
 from method import Method
 from support.cli import note
+from support.comparison import Seeds, lines
 from support.files import whole
-from support.metrics import Scores
 from support.run_folder import History
 from taxonomy import Label
 from ump_mg import UMPMG, structure_aware
 
 F1 = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1"}
+MARKERS = "os^Dvx*"  # seven of them and ten colours tell seventy lines apart
 BARS = 8  # a picture of attention shows only the largest weights, so that any tree stays legible
 LONGEST_NAME = 44  # characters
 WIDE_FONTS = {  # for the scripts that matplotlib's own font lacks
@@ -38,17 +42,6 @@ installed_fonts = WIDE_FONTS.intersection(font_manager.get_font_names())
 matplotlib.rcParams["font.family"] = ["DejaVu Sans", *sorted(installed_fonts)]
 matplotlib.rcParams["text.parse_math"] = False  # a $ in a label is a $
 matplotlib.rcParams["figure.constrained_layout.use"] = True
-
-
-def of_scores(history: History, test: Scores) -> dict[str, Figure]:
-    levels = [str(m + 1) for m in range(len(test["by_level"]))]
-    ranges = ["{}–{}".format(*group["train"]) for group in test["by_frequency"]]
-    frequency = "training examples per label (the labels in five equal groups)"
-    return {
-        "learning_curves": learning_curves(history),
-        "f1_by_level": f1_bars(test["by_level"], levels, "level"),
-        "f1_by_frequency": f1_bars(test["by_frequency"], ranges, frequency),
-    }
 
 
 def learning_curves(history: History) -> Figure:
@@ -71,18 +64,74 @@ def learning_curves(history: History) -> Figure:
     return figure
 
 
-def f1_bars(groups: list[Scores], names: list[str], xlabel: str) -> Figure:
-    figure = Figure((6.5, 3.6))
-    axes = figure.subplots()
-    for offset, (name, key) in zip((-0.2, 0.2), F1.items(), strict=True):
-        places = [x + offset for x in range(len(groups))]
-        heights = [group[key] for group in groups]
-        bars = axes.bar(places, heights, width=0.4, label=name)
-        axes.bar_label(bars, fmt="%.0f")
+def side_by_side(groups: list[Seeds]) -> dict[str, Figure]:
+    """HPT §5.5's two pictures of several runs, and one against --shots if they differ in that."""
+    figures = {
+        "f1_by_level": breakdown(groups, "by_level", "level"),
+        "f1_by_frequency": breakdown(groups, "by_frequency", "fifth of the labels, rarest first"),
+    }
+    if len({group.shots for group in groups}) > 1:
+        figures["f1_by_shots"] = f1_by_shots(groups)
+    return figures
 
-    axes.set_xticks(range(len(groups)), names)
-    axes.set(xlabel=xlabel, ylabel="test F1", ylim=(0, 108))
-    figure.legend(loc="outside upper center", ncols=2)
+
+def shots_of(groups: list[Seeds]) -> list[int | None]:
+    """In order. None, for all texts, comes last."""
+    return sorted({group.shots for group in groups}, key=lambda shots: shots or math.inf)
+
+
+def f1_by_shots(groups: list[Seeds]) -> Figure:
+    shots = shots_of(groups)
+    figure, panels = row_of_panels(len(F1))
+    for axes, (title, key) in zip(panels, F1.items(), strict=True):
+        for number, (name, points) in enumerate(lines(groups).items()):
+            scores = {shots.index(point.shots): point.test(key) for point in points}
+            draw_line(axes, number, name, scores)
+        axes.set_xticks(range(len(shots)), [str(k or "all") for k in shots])
+        axes.set(title=f"Test {title}", xlabel="training texts for each path")
+    return with_legend(figure)
+
+
+def breakdown(groups: list[Seeds], key: str, xlabel: str) -> Figure:
+    """Macro-F1 of each part of the labels, with a panel for each --shots."""
+    shots = shots_of(groups)
+    figure, panels = row_of_panels(len(shots))
+    for number, (name, points) in enumerate(lines(groups).items()):
+        for point in points:
+            scores = defaultdict(list)
+            for parts in point.test(key):
+                for place, part in enumerate(parts, 1):
+                    scores[place].append(part["macro_f1"])
+            draw_line(panels[shots.index(point.shots)], number, name, scores)
+
+    for axes, k in zip(panels, shots, strict=True):
+        axes.set(title=f"--shots {k}" if k else "", xlabel=xlabel)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panels[0].set(ylabel="test Macro-F1")
+    return with_legend(figure)
+
+
+def row_of_panels(count: int) -> tuple[Figure, list[Axes]]:
+    figure = Figure((3.5 + 3.2 * count, 3.8))
+    return figure, list(figure.subplots(1, count, sharey=True, squeeze=False)[0])
+
+
+def draw_line(axes: Axes, number: int, name: str, scores: dict[int, list[float]]) -> None:
+    """At each place, the seeds' mean and standard deviation."""
+    places = sorted(scores)
+    means = [statistics.mean(scores[x]) for x in places]
+    deviations = [statistics.stdev(scores[x]) if len(scores[x]) > 1 else 0 for x in places]
+    style = f"C{number % 10}{MARKERS[number % len(MARKERS)]}-"
+    axes.errorbar(places, means, deviations, fmt=style, capsize=3, label=textwrap.fill(name, 30))
+
+
+def with_legend(figure: Figure) -> Figure:
+    """One for all panels, which has each name once."""
+    handles: dict[str, Artist] = {}
+    for axes in figure.axes:
+        own_handles, names = axes.get_legend_handles_labels()
+        handles.update(zip(names, own_handles, strict=True))
+    figure.legend(handles.values(), handles, loc="outside right upper")
     return figure
 
 
@@ -120,18 +169,6 @@ def attention_bars(
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.invert_yaxis()
     return figure
-
-
-@torch.no_grad()
-def gat_attention(method: Method) -> Figure:
-    model = cast(HPT, method)
-    _, alpha = model.inject()
-    weights = alpha.mean(dim=0)  # over the heads: [L, N + L]
-
-    templates = [f"template {m + 1}" for m in range(model.tree.depth)]
-    names = [*map(short, model.tree.paths), *templates]
-    own = list(range(len(model.tree), len(names)))
-    return attention_bars("Whom each template hears (Eq. 4)", templates, weights, names, own)
 
 
 @torch.no_grad()

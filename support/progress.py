@@ -109,8 +109,8 @@ def show_model(
     if settings.method == "hard_prompt":
         different = len(set(head_words(tokenizer, model.tree.names)))
         note(f"Hard prompt: {len(model.tree)} labels share {different} head words")
-    if settings.has_label_words and settings.bert and not settings.bert.mlm_head:
-        note("This encoder has no MLM head: no MLM loss, and label words start as encoded names.")
+    if settings.on_sentence_encoder:
+        note("This encoder has no MLM head, so there is no MLM loss. Epoch 0 is before training.")
 
     cut = texts["train"].cut / len(texts["train"])
     note(f"Cut at --max-length {settings.max_length}: {cut:.1%} of training texts")
@@ -178,12 +178,13 @@ class EpochBar(tqdm):
 def show_epoch(line: Scores, is_best: bool, texts: int, started: float) -> None:
     parts = [
         f"epoch {line['epoch']:2}",
-        f"loss {line['loss']:7.3f}",
+        f"loss {line['loss']:7.3f}" if line["epoch"] else "untrained   ",
         f"dev Micro-F1 {line['dev']['micro_f1']:5.1f}",
         f"Macro-F1 {line['dev']['macro_f1']:5.1f}",
-        f"{texts / line['seconds']:,.0f} texts/s",
-        f"{time.perf_counter() - started:.1f} s",
     ]
+    if line["epoch"]:
+        parts.append(f"{texts / line['seconds']:,.0f} texts/s")
+    parts.append(f"{time.perf_counter() - started:.1f} s")
     if is_best:
         parts.append("best so far")
     note("  ".join(parts))

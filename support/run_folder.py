@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -182,7 +182,7 @@ class RunFolder:
             if state["scaler"]:  # one that was not in use has no state
                 scaler.load_state_dict(state["scaler"])
         write(self.path / "history.jsonl", state["history"])
-        note(f"Resuming after epoch {len(state['history'])}")
+        note(f"Resuming after epoch {state['history'][-1]['epoch']}")
         return state["history"]
 
     def finish(self, scores: Scores, model: nn.Module, history: History, best_epoch: int) -> None:
@@ -223,12 +223,14 @@ def settings_to_json(settings: Settings) -> dict[str, Any]:
 
 def settings_from_json(saved: dict[str, Any]) -> Settings:
     """A method's flag that is not there has its default."""
-    return Settings(
+    settings = Settings(
         **fields_of(Settings, saved),
         hpt=HPTConfig(**fields_of(HPTConfig, saved)),
         ump_mg=UMPMGConfig(**fields_of(UMPMGConfig, saved)),
         bert=BertConfig(**saved["config"]) if saved["config"] else None,
     )
+    # A run without this key is from before the flag, and so read its slots only.
+    return replace(settings, slot_only=saved.get("slot_only", settings.on_sentence_encoder))
 
 
 def tree_to_json(tree: Taxonomy) -> dict[str, Any]:

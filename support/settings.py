@@ -14,6 +14,7 @@ from support.own_data import Source
 from ump_mg import UMPMGConfig
 
 MAX_LENGTH = 512  # tokens: BERT's limit, and so the HPT paper's
+WITH_LABEL_WORDS = ["hpt", "soft_prompt"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class Settings(Job):
     schedule: str
     batch_size: int
     max_length: int
+    slot_only: bool = False  # a settings.json may lack it
 
     hpt: HPTConfig  # each of these two is read by its own method alone
     ump_mg: UMPMGConfig
@@ -62,7 +64,12 @@ class Settings(Job):
 
     @property
     def has_label_words(self) -> bool:
-        return self.method in ("hpt", "soft_prompt")
+        return self.method in WITH_LABEL_WORDS
+
+    @property
+    def on_sentence_encoder(self) -> bool:
+        """Whether its label words are those of support/sentence_encoder.py."""
+        return self.has_label_words and self.bert is not None and not self.bert.mlm_head
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,7 @@ def resolve(flags: Flags, dataset: Dataset, bert: BertConfig | None) -> Settings
         schedule=given.get("schedule", recipe.schedule),
         batch_size=batch_size,
         max_length=given.get("max_length", max_length),
+        slot_only=given.get("slot_only", False),
         hpt=HPTConfig(**fields_of(HPTConfig, given)),
         ump_mg=choose_ump_mg(flags),
         bert=bert,
@@ -164,6 +172,8 @@ def check(settings: Settings) -> None:
     ump_mg = settings.ump_mg
     if ump_mg.width % ump_mg.heads:
         raise InputError(f"--heads {ump_mg.heads} must divide --width {ump_mg.width}")
+    if settings.slot_only and not settings.on_sentence_encoder:
+        raise InputError("--slot-only is for hpt and soft_prompt on an encoder without an MLM head")
 
     bert = settings.bert
     if bert is None:

@@ -137,10 +137,14 @@ class QuickAttend(AttendWithinTexts):
 
         each_q = q[None].split(q_packing.lengths, dim=1)
         each_kv = kv[None].split(kv_packing.lengths, dim=1)
+        hides_only_padding = kv_packing.visible.shape[2] == 1
+
         results = []
-        for text_q, text_kv in zip(each_q, each_kv, strict=True):
+        for text_q, text_kv, visible in zip(each_q, each_kv, kv_packing.visible, strict=True):
             k, v = text_kv.unbind(2)
-            results.append(self.kernel(text_q, k, v)[0])
+            n = k.shape[1]
+            visible = None if hides_only_padding else visible[None, :, :n, :n]
+            results.append(self.kernel(text_q, k, v, visible)[0])
         return torch.cat(results)
 
     def kernel(self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:

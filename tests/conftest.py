@@ -104,6 +104,11 @@ def encoder(tmp_path_factory):
     return write_encoder(tmp_path_factory.mktemp("encoder"))
 
 
+@pytest.fixture(scope="session")
+def sentence_encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("sentence_encoder"), head=False)
+
+
 def write_corpus(path, rows=240, several=False):
     draw = random.Random(0)
     with path.open("w") as file:

@@ -21,8 +21,8 @@ DEVICE = second_device.NAME
 
 
 @pytest.fixture(scope="module", autouse=True)
-def device(encoder):
-    """After the encoder has been written, which transformers does."""
+def device(encoder, sentence_encoder):
+    """After the encoders have been written, which transformers does."""
     second_device.install()
 
 
@@ -46,6 +46,12 @@ def test_train_resume_and_predict(method, precision, flags, tmp_path, monkeypatc
     assert sorted(there["scores"]) == pytest.approx(sorted(here["scores"]), abs=0.05)
 
 
+def test_a_sentence_encoder(flags, sentence_encoder, tmp_path):
+    more = ["--encoder", sentence_encoder, "--epochs", 1, "--batch-size", 128]
+    train.main(flags("hpt", tmp_path, *more, "--device", DEVICE, "--precision", "bfloat16"))
+    assert Classifier.load(tmp_path, DEVICE).predict("we saw a rock")[0]["paths"]
+
+
 def waits_in_a_step(model, precision="float32"):
     settings = SimpleNamespace(lr=1e-3, new_lr_factor=1, accumulate=1)
     trainer = train.Trainer(model.train().to(DEVICE), None, settings, Hardware(DEVICE, precision))
@@ -57,7 +63,7 @@ def waits_in_a_step(model, precision="float32"):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("make", [small_hpt, small])
+@pytest.mark.parametrize("make", [small_hpt, lambda: small_hpt(head=False), small])
 def test_a_step_never_waits_for_the_device(make, precision):
     assert waits_in_a_step(make(), precision) == []
 

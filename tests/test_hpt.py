@@ -8,8 +8,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from baselines import Flat, HardPrompt, SoftPrompt, head_words
 from bert import Bert, BertConfig
 from data import Specials
-from hpt import HPT, CosineLabelWords, HPTConfig, LabelWords, connections, embed, write_prompt
+from hpt import HPT, HPTConfig, LabelWords, connections, embed, write_prompt
 from losses import mask_words
+from support.sentence_encoder import SentenceBert
 from taxonomy import Taxonomy
 
 TREE = Taxonomy(PATHS)
@@ -28,8 +29,10 @@ def small_bert(head=True):
 
 
 def new_hpt(head=True, **config):
-    label_words = (LabelWords if head else CosineLabelWords)(len(TREE), 16)
-    return HPT(small_bert(head), TREE, SPECIALS, label_words, HPTConfig(**config))
+    model = HPT(small_bert(head), TREE, SPECIALS, LabelWords(len(TREE), 16), HPTConfig(**config))
+    if not head:
+        model.bert = SentenceBert(model.bert, len(model.prompt))
+    return model
 
 
 def small_hpt(head=True, **config):
@@ -79,20 +82,6 @@ def test_starting_values():
     assert not model.label_words.bias.any()
     assert torch.equal(model.pred[0], words[4]) and model.pred.data_ptr() != words[4].data_ptr()
     assert model.templates.std().item() == pytest.approx(0.02, rel=0.3)
-
-
-def test_cosine_label_words_start_as_the_state_of_parent_and_name():
-    bert, label_words = small_bert(head=False), CosineLabelWords(len(TREE), 16)
-    label_words.start(bert, TOKENIZER, TREE)
-    for label, phrase in [(0, "animal"), (2, "cat kitten")]:
-        ids = torch.tensor(TOKENIZER.encode(phrase).ids)
-        h = bert.eval()(bert.embed(ids), torch.tensor([len(ids)]))
-        wanted = (h / h.norm(dim=1, keepdim=True)).mean(dim=0)
-        torch.testing.assert_close(label_words.vectors[label], wanted)
-
-    h = 3 * torch.randn(1, 16)
-    cosines = torch.cosine_similarity(h, label_words.vectors)
-    torch.testing.assert_close(label_words(h)[0], 20 * cosines - 8)
 
 
 @pytest.mark.parametrize("config", [{}, {"no_injection": True}, {"no_constraint": True}])

@@ -2,6 +2,7 @@ import csv
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 from conftest import failure, parse, write_corpus, write_encoder
@@ -13,23 +14,20 @@ from bench import alternatives
 from labs import make
 from predict import Classifier
 from support import run_folder
+from support.comparison import against_shots, read_runs
 from support.dataset import load_dataset
 from support.markdown import markdown
 from support.named_data import load
 
 
-@pytest.mark.parametrize(
-    "method, picture", [("hpt", "gat_attention"), ("ump_mg", "structure_attention")]
-)
-def test_one_run(method, picture, runs, tmp_path, capsys):
+@pytest.mark.parametrize("method, pictures", [("hpt", []), ("ump_mg", ["structure_attention"])])
+def test_one_run(method, pictures, runs, tmp_path, capsys):
     report.main([str(runs[method]), "--out", str(tmp_path), "--text", "a $ rock^{ $"])
     out = capsys.readouterr().out
     assert "## Worst labels" in out and ("## Words nearest" in out) == (method == "hpt")
     assert {path.stem for path in (tmp_path / "report-1").iterdir()} == {
         "learning_curves",
-        "f1_by_level",
-        "f1_by_frequency",
-        picture,
+        *pictures,
     }
 
 
@@ -49,9 +47,8 @@ def test_examples_come_from_the_data_and_not_from_the_run_folder(flags, tmp_path
     assert "No example texts" in capsys.readouterr().err
 
 
-def test_no_nearest_words_without_an_mlm_head(flags, tmp_path, capsys):
-    encoder = write_encoder(tmp_path / "encoder", head=False)
-    train.main(flags("hpt", tmp_path / "run", "--encoder", encoder, "--epochs", 1))
+def test_no_nearest_words_without_an_mlm_head(flags, sentence_encoder, tmp_path, capsys):
+    train.main(flags("hpt", tmp_path / "run", "--encoder", sentence_encoder, "--epochs", 1))
     report.main([str(tmp_path / "run")])
     out = capsys.readouterr().out
     assert "Worst labels" in out and "nearest" not in out
@@ -86,6 +83,73 @@ def test_seeds_share_a_row(runs, tmp_path, capsys):
         "1.41",
         "1",
     )
+
+
+def few_shot_runs(runs, tmp_path):
+    """Two methods at K = 4 and 1, over two seeds. Each score is 10 K + seed, and 1 more for HPT."""
+    folders = []
+    for method, k, seed in product(runs, (4, 1), (0, 2)):
+        folder = shutil.copytree(runs[method], tmp_path / f"{method}-{k}-{seed}")
+        settings = run_folder.read(folder / "settings.json")
+        changes = {"seed": seed, "shots": k, "epochs": 20 // k}
+        run_folder.write(folder / "settings.json", settings | changes)
+
+        metrics = run_folder.read(folder / "metrics.json")
+        test = metrics["test"]
+        for place, part in [(0, test), *enumerate(test["by_level"], 1)]:
+            part["micro_f1"] = 50 + k
+            part["macro_f1"] = 10 * k + seed + (method == "hpt") - place
+        run_folder.write(folder / "metrics.json", metrics)
+        folders.append(folder)
+    return folders
+
+
+def drawn_means(axes):
+    return {bars.get_label(): list(bars[0].get_ydata()) for bars in axes.containers}
+
+
+def test_several_runs_are_drawn_side_by_side(runs, tmp_path, monkeypatch):
+    folders = few_shot_runs(runs, tmp_path)
+    drawn = {}
+    with monkeypatch.context() as patch:
+        patch.setattr("support.plots.save", lambda figures, _: drawn.update(figures))
+        report.main(list(map(str, folders)))
+
+    micro, macro = drawn["f1_by_shots"].axes
+    assert drawn_means(micro) == {"hpt": [51, 54], "ump_mg": [51, 54]}
+    assert drawn_means(macro) == {"hpt": [12, 42], "ump_mg": [11, 41]}
+    one_shot, four_shots = drawn["f1_by_level"].axes
+    assert drawn_means(one_shot) == {"hpt": [11, 10, 9], "ump_mg": [10, 9, 8]}
+    assert four_shots.get_title() == "--shots 4"
+    assert len(drawn_means(drawn["f1_by_frequency"].axes[0])["hpt"]) == 5
+
+    report.main([str(runs["hpt"]), str(runs["ump_mg"]), "--out", str(tmp_path / "out")])
+    saved = {path.stem for path in (tmp_path / "out" / "report-1").iterdir()}
+    assert saved == {"f1_by_level", "f1_by_frequency"}
+
+
+def test_runs_are_compared_without_matplotlib(runs, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    report.main([str(runs["hpt"]), str(runs["ump_mg"])])
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == 2 + 2 and "Pictures need matplotlib" in err
+
+
+def test_the_few_shot_table_has_a_column_for_each_k(runs, tmp_path):
+    header, hpt, _ = against_shots(read_runs(few_shot_runs(runs, tmp_path)))
+    assert header[1:] == ["K = 4", "K = 1"]
+    assert hpt == ["hpt", "54.00 ± 0.00 / 42.00 ± 1.41", "51.00 ± 0.00 / 12.00 ± 1.41"]
+
+
+def test_the_few_shot_table_is_trained(encoder, corpus, tmp_path, capsys, monkeypatch):
+    rows = [row for row in experiments.TABLES["few_shot"] if row.startswith("flat")]
+    monkeypatch.setitem(experiments.TABLES, "few_shot", rows)
+    flags = ["--seeds", 1, "--out", tmp_path, "--data", corpus, "--encoder", encoder, "--epochs", 1]
+    experiments.main(["few_shot", *map(str, flags)])
+    out, err = capsys.readouterr()
+    header, _, row = out.splitlines()
+    assert header.endswith("K = 1 | K = 2 | K = 4 | K = 8 |") and row.startswith("| flat |")
+    assert all(f"Rows: {6 * k} train" in err for k in (1, 2, 4, 8))
 
 
 def test_markdown_keeps_text_as_text():
@@ -126,6 +190,7 @@ def test_no_text_is_drawn_unless_the_user_names_one(more, runs, tmp_path, monkey
         ("ablations", "--seed=3"),
         ("low_resource", "--train-fraction=0.5"),
         ("variants", "--graph=none"),
+        ("few_shot", "--shots=3"),
     ],
 )
 def test_a_table_overrides_no_flag_in_silence(table, flag):

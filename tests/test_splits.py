@@ -1,10 +1,13 @@
+from collections import Counter
+
 import pytest
-from conftest import parse
+from conftest import PATHS, parse, write_corpus
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data import Example
 from support import named_data
+from support.dataset import few_shots, load_dataset
 from support.spelling import folded
 from support.splits import hold_out
 from taxonomy import with_ancestors
@@ -58,3 +61,36 @@ def test_a_tiny_file_and_one_that_repeats_every_row_are_split_too():
     assert all(hold_out([Example(text, (("a",),)) for text in "xyz"], ["dev", "test"]).values())
     once, often = (hold_out(plain(200, copies), ["dev", "test"]) for copies in (1, 6))
     assert set(once["test"]) == set(often["test"])
+
+
+def with_shots(data, shots, seed=0):
+    return load_dataset(parse(["--data", data, "--shots", shots, "--seed", seed])).splits
+
+
+def texts_a_path(examples):
+    return Counter(path for example in examples for path in example.paths)
+
+
+def test_shots_are_drawn_by_the_seed_from_within_each_split(tmp_path):
+    data = write_corpus(tmp_path / "x.jsonl", 600)
+    whole = load_dataset(parse(["--data", data])).splits
+    few = with_shots(data, 2)
+    for name in ("train", "dev"):
+        assert texts_a_path(few[name]) == dict.fromkeys(PATHS, 2)
+        assert set(few[name]) < set(whole[name])
+    assert few["test"] == whole["test"]
+
+    assert with_shots(data, 2) == few and with_shots(data, 2, seed=1)["train"] != few["train"]
+    assert set(few["train"]) < set(with_shots(data, 3)["train"])
+
+
+def test_shots_with_several_paths_short_paths_repeats_and_no_label():
+    cat, dog, animal = ("animal", "cat"), ("animal", "dog"), ("animal",)
+    examples = [Example(f"cat {i}", (cat,)) for i in range(9)]
+    examples += [Example(f"none {i}", ()) for i in range(9)]
+    examples += [Example("both", (cat, dog)), *[Example("some animal", (animal,))] * 3]
+    for seed in range(10):
+        taken = few_shots(examples, 2, seed)
+        counts = texts_a_path(taken)
+        assert counts[cat] in (2, 3) and counts[dog] == counts[animal] == 1
+        assert sum(not example.paths for example in taken) == 2
