@@ -146,10 +146,12 @@ def papers_score(line: scoring.Scores) -> float:
 
 
 def best_epoch(history: History, schedule: str) -> int:
+    is_papers_recipe = schedule == "constant" and history[0]["epoch"] == 1
+
     def merit(line: scoring.Scores) -> tuple[float, float]:
         """What decides, and then what breaks a tie."""
         both_f1s = line["dev"]["macro_f1"] + line["dev"]["micro_f1"]
-        if schedule == "constant":  # the paper's recipe, so the paper's choice too: HPT §5.1
+        if is_papers_recipe:  # so the paper's choice too: HPT §5.1
             return papers_score(line), both_f1s
         return both_f1s, line["epoch"]  # ours
 

@@ -24,7 +24,7 @@ from support.hardware import Hardware
 
 # A label starts with the score SCALE · (cos(v_y, h) - LEAST_COSINE).
 SCALE = 20  # what sentence encoders multiply their cosines by in training
-LEAST_COSINE = 0.4
+LEAST_COSINE = 0.55
 STATE_LENGTH = 4  # of h. Label words make up the rest of SCALE, and the longer learn more gently
 PARENT_SHARE = 0.25  # of SCALE. A parent's texts are of many kinds, so their mean says little
 

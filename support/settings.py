@@ -98,6 +98,7 @@ UMP_MG_PAPER = Recipe(lr=1e-3, batch_size=64, epoch_range=(20, 20))
 # Ours, chosen on dev data.
 TINY = Recipe(lr=5e-4, batch_size=32, epoch_range=(5, 25), steps=1200, new_lr_factor=10.0)
 MINILM = Recipe(lr=1e-4, batch_size=32, epoch_range=(3, 20), steps=1000, new_lr_factor=20.0)
+SENTENCES = Recipe(lr=2e-4, batch_size=32, epoch_range=(3, 10), steps=1000, new_lr_factor=10.0)
 SCRATCH = Recipe(lr=1.5e-3, batch_size=64, epoch_range=(5, 70), steps=6000)
 SMALL_UMP_MG = UMPMGConfig(width=128, heads=4, layers=2)
 
@@ -115,6 +116,9 @@ def choose_recipe(flags: Flags, bert: BertConfig | None) -> Recipe:
         recipe = HPT_PAPER
     is_small = recipe is not HPT_PAPER
 
+    reads_sentences = flags.method in WITH_LABEL_WORDS and not bert.mlm_head
+    if recipe is MINILM and reads_sentences and "slot_only" not in flags.given:
+        return SENTENCES
     if flags.method == "hard_prompt" and is_small:  # it has no new parameters to learn faster
         return replace(recipe, lr=4 * recipe.lr)
     if flags.method == "ump_mg":  # a new decoder needs its paper's rate, whatever BERT can bear

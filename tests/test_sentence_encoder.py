@@ -45,10 +45,10 @@ def test_the_untrained_classifier_goes_by_names_and_texts():
         return torch.cosine_similarity(word, mean_state(model.bert, "about kitten"), dim=0)
 
     wanted = {
-        ("animal", "dog"): 20 * cosine("dog", texts[:2]) - 8,
-        ("stone",): 20 * cosine("stone", texts[2:]) - 8,
-        ("plant", "tree", "oak"): 20 * cosine("oak", []) - 8,
-        ("animal",): 5 * cosine("animal", texts[:2]) - 2,
+        ("animal", "dog"): 20 * cosine("dog", texts[:2]) - 11,
+        ("stone",): 20 * cosine("stone", texts[2:]) - 11,
+        ("plant", "tree", "oak"): 20 * cosine("oak", []) - 11,
+        ("animal",): 5 * cosine("animal", texts[:2]) - 2.75,
     }
     for path, score in wanted.items():
         assert scores[TREE.index[path]].item() == pytest.approx(score.item(), abs=1e-4)
@@ -94,6 +94,16 @@ def test_training_that_does_harm_loses_to_epoch_0(method, sentence_flags, tmp_pa
     assert metrics(tmp_path)["dev"]["micro_f1"] == untrained["dev"]["micro_f1"]
     assert Classifier.load(tmp_path).predict("a rock")[0]["paths"]
     report.main([str(tmp_path)])
+
+
+def test_at_a_constant_rate_too_epoch_0_is_judged_by_its_answers():
+    def line(epoch, whole_paths, over_0):
+        dev = {"micro_f1": whole_paths, "macro_f1": whole_paths}
+        return {"epoch": epoch, "dev": dev, "dev_threshold": {"macro_f1": over_0}}
+
+    history = [line(0, 80, 5), line(1, 70, 30), line(2, 60, 40)]
+    assert train.best_epoch(history, "constant") == 0
+    assert train.best_epoch(history[1:], "constant") == 2
 
 
 @pytest.mark.parametrize("more", [[], ["--slot-only"], ["--patience", 1]])

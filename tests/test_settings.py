@@ -47,3 +47,12 @@ def test_a_smaller_batch_does_not_cut_the_epochs():
     assert settled().epochs == settled("--batch-size", 4).epochs == 25
     assert settled(texts=4800).epochs == 8
     assert settled("--batch-size", 64, texts=4800).epochs == 16
+
+
+def test_the_sentence_vector_has_a_recipe_of_its_own():
+    def recipe(*more):
+        s = settled("--encoder", "minilm", *more)
+        return s.lr, s.new_lr_factor, s.epochs
+
+    assert recipe() == recipe("--method", "soft_prompt") == (2e-4, 10, 10)
+    assert recipe("--slot-only") == recipe("--method", "flat") == (1e-4, 20, 20)
