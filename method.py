@@ -20,7 +20,9 @@ class Method(Protocol):
     def predict(self, batch: Batch) -> Tensor | Decoded:
         """Scores, [texts, labels], with 0 between no and yes; or the labels, if it decodes them."""
 
-    # These two come with `nn.Module`.
+    # These come with `nn.Module`.
+    training: bool
+
     def parameters(self) -> Iterator[nn.Parameter]: ...
 
     def train(self) -> object: ...

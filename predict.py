@@ -21,6 +21,7 @@ from support.answers import Answer, answers
 from support.calibrated import CalibratedModel
 from support.cli import InputError, command
 from support.flags import add_shared_flags, check_ranges
+from support.frozen import freeze
 from support.hardware import Hardware
 from support.label_cells import Marks
 from support.metrics import Scores
@@ -36,6 +37,8 @@ class Classifier:
     """A run folder, ready to label: Classifier.load(folder).predict(["a text"])."""
 
     def __init__(self, calibrated: CalibratedModel, tokenizer: Tokenizer, settings: Settings):
+        speedups.prepare(calibrated.eval(), calibrated.hardware)
+        freeze(calibrated, calibrated.hardware)
         self.calibrated = calibrated
         self.tokenizer = tokenizer
         self.settings = settings
@@ -58,9 +61,8 @@ class Classifier:
 
         with run.blaming("settings.json"):
             model = build_model(settings, tree, tokenizer)
-        calibrated = CalibratedModel(model, tree, hardware).eval()
+        calibrated = CalibratedModel(model, tree, hardware)
         run.load_best(calibrated)
-        speedups.prepare(calibrated, hardware)
         return cls(calibrated, tokenizer, settings)
 
     def tokenise(self, texts: list[str]) -> Tokens:

@@ -224,6 +224,14 @@ class Memory:
     texts: Packing
     nodes: Tensor  # h^(L)
 
+    def keep(self, is_kept: Tensor) -> None:
+        """In a search, go on with only those texts where `is_kept`, [B], is True."""
+        if is_kept.all():
+            return
+        lengths = torch.tensor(self.texts.lengths)
+        self.text_kv = self.text_kv[is_kept.repeat_interleave(lengths)]
+        self.texts = Packing(lengths[is_kept], like=self.text_kv)
+
 
 class KVCache:
     """In a search, the keys and values of each hypothesis's earlier steps, for one layer."""
@@ -365,46 +373,55 @@ class UMPMG(nn.Module):
         memories = self.encode(batch)
         caches = [KVCache() for _ in self.layers]
 
+        # The results, which each step brings up to date.
+        best = torch.full((B, self.max_steps), root, device=device)
+        best_totals = torch.zeros(B, device=device)
+        probabilities = torch.zeros(B, N + 1, device=device)
+
         # Each text begins with one hypothesis, <BOS>, of probability 1. Later it has K.
+        texts = torch.arange(B, device=device)  # those that are still searched
         sequences = torch.full((B, 1), root, device=device)  # [B·K, t + 1]
         totals = torch.zeros(B, 1, device=device)  # [B, K], the log-probabilities
-        ended = torch.zeros(B, 1, dtype=torch.bool, device=device)  # [B·K, 1]
-        probabilities = torch.zeros(B, N + 1, device=device)
         only_eos = torch.arange(N + 1, device=device) == root  # [N + 1]
 
         for t in range(self.max_steps):
             # Score every label after every hypothesis. A text's K hypotheses attend to its H
             # together, as its steps do in training.
-            K = totals.shape[1]
+            B, K = totals.shape
             last = sequences[:, -1]  # [B·K]
             hypotheses = Packing(torch.full((B,), K), like=last)
             scores = self.decode(last, torch.full_like(last, t), hypotheses, memories, caches)
             step = scores.log_softmax(dim=-1)  # [B·K, N + 1]
 
             # One that has ended can only repeat <EOS>, which costs nothing.
+            ended = (last[:, None] == root) & (t > 0)  # [B·K, 1]
             step = step.masked_fill(ended, 0)
             allowed = torch.where(ended, only_eos, self.may_follow(last, t))
             allowed = allowed.view(B, K, N + 1)
             extended = totals[:, :, None] + step.view(B, K, N + 1)
-            probabilities += (extended.exp() * allowed).sum(dim=1)
+            probabilities[texts] += (extended.exp() * allowed).sum(dim=1)
 
-            # Keep the best extensions, each with the past of the hypothesis that it extends.
+            # Take the best extensions. The first of them is the text's best so far.
             beam = min(self.config.beam, K * (N + 1))
             totals, origins, labels = best_extensions(extended, allowed, beam)  # [B, beam] each
-            first_rows = K * torch.arange(B, device=device)[:, None]  # [B, 1]
-            rows = (first_rows + origins).flatten()  # [B·beam], into the B·K
-            labels = labels.view(-1, 1)
-            sequences = torch.cat([sequences[rows], labels], dim=1)
-            for cache in caches:
-                cache.keep(rows)
+            rows = origins + K * torch.arange(B, device=device)[:, None]  # into the B·K
+            sequences = torch.cat([sequences[rows], labels[:, :, None]], dim=2)  # [B, beam, t + 2]
+            best[texts, : t + 1] = sequences[:, 0, 1:]  # without <BOS>
+            best_totals[texts] = totals[:, 0]
 
-            ended = labels == root
-            impossible = totals.view(-1, 1).isinf()  # there were fewer than K to keep
-            if (ended | impossible).all():
+            # A text goes on while it has a hypothesis that is possible, and has not ended.
+            goes_on = (totals.isfinite() & (labels != root)).any(dim=1)  # [B]
+            if not goes_on.any():
                 break
+            texts = texts[goes_on]
+            totals = totals[goes_on]
+            sequences = sequences[goes_on].flatten(0, 1)
+            for memory, cache in zip(memories, caches, strict=True):
+                memory.keep(goes_on.cpu())
+                cache.keep(rows[goes_on].flatten())
 
-        best = sequences.unflatten(0, (B, -1))[:, 0, 1:]  # each text's first, without <BOS>
-        return best, totals[:, 0], probabilities[:, :N].clamp(max=1)  # unconstrained: may repeat
+        probabilities = probabilities[:, :N].clamp(max=1)  # unconstrained, a label may repeat
+        return best[:, : t + 1], best_totals, probabilities
 
     def may_follow(self, last: Tensor, t: int) -> Tensor:
         """Ours: the labels that the tree allows at step t after each `last` one, [rows, N + 1]."""

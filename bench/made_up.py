@@ -1,13 +1,15 @@
 """Models with random weights, and random texts with the lengths of real ones."""
 
-from typing import Any
+from itertools import product
+from string import ascii_lowercase
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from bert import BertConfig
-from data import VOCABULARY, Example, Tokens
+from data import VOCABULARY, Example, SplitTokens, Tokens, learn_tokenizer
 from support.dataset import Dataset
 from support.flags import parse
 from support.settings import Settings, resolve
@@ -21,42 +23,60 @@ ENCODERS = {
 }
 LENGTHS = {"long": (282, 100), "short": (11, 4)}  # mean and deviation in tokens: WOS's, CLINC150's
 SPECIALS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+WORDS = ["".join(letters) for letters in product("ab", *[ascii_lowercase] * 3)]
 LEAVES = [(str(leaf % 7), str(leaf)) for leaf in range(134)]  # a tree shaped like WOS's
 
 
-def tokenizer_of(size: int) -> Tokenizer:
-    """Its words are the numbers of their ids."""
-    words = [*SPECIALS, *map(str, range(len(SPECIALS), size))]
-    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "[UNK]"))
+class Run(NamedTuple):
+    model: Any
+    settings: Settings
+    tokenizer: Tokenizer
+    texts: list[str]
+    tokens: Tokens
+    training_tokens: Tokens  # the same, unless UMP-MG splits their words
+
+
+def tokenizer_of(words: list[str]) -> Tokenizer:
+    """A token a word."""
+    ids = {word: i for i, word in enumerate([*SPECIALS, *words])}
+    tokenizer = Tokenizer(models.WordLevel(ids, "[UNK]"))
     tokenizer.add_special_tokens(SPECIALS)
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
     return tokenizer
 
 
-def examples_of(kind: str, count: int, vocabulary: int) -> list[Example]:
+def examples_of(kind: str, count: int, words: list[str]) -> list[Example]:
     random = np.random.default_rng(0)
     mean, deviation = LENGTHS[kind]
     lengths = random.gamma((mean / deviation) ** 2, deviation**2 / mean, count).round().astype(int)
 
     examples = []
     for row, length in enumerate(lengths):
-        words = random.integers(len(SPECIALS), vocabulary, max(1, length - 2))
-        examples.append(Example(" ".join(map(str, words)), (LEAVES[row % len(LEAVES)],)))
+        drawn = random.integers(len(words), size=max(1, length - 2))
+        text = " ".join(words[i] for i in drawn)
+        examples.append(Example(text, (LEAVES[row % len(LEAVES)],)))
     return examples
 
 
-def our_model(method: str, encoder: str, kind: str, count: int) -> tuple[Any, Settings, Tokens]:
-    """The model that train.py would build, and `count` texts of that kind for it."""
-    bert = ENCODERS[encoder] if method == "hpt" else None
-    tokenizer = tokenizer_of(bert.vocabulary if bert else VOCABULARY)
-    examples = examples_of(kind, count, tokenizer.get_vocab_size())
+def our_run(method: str, encoder: str, kind: str, count: int) -> Run:
+    """The model that train.py would build at its defaults, and `count` texts of that kind."""
+    if method == "hpt":
+        bert = ENCODERS[encoder]
+        words = WORDS[: bert.vocabulary - len(SPECIALS)]
+        tokenizer = tokenizer_of(words)
+    else:
+        bert = None
+        words = WORDS[: VOCABULARY - 500]  # so that BPE has room for each, and for its pieces
+        tokenizer = learn_tokenizer(2 * words)
+    examples = examples_of(kind, count, words)
     tree = Taxonomy(LEAVES)
     dataset = Dataset({"train": examples}, tree, "", False, torch.ones(len(tree)), most_labels=2)
 
-    argv = ["--method", method, "--data", "wos" if kind == "long" else "clinc150"]
-    if method == "ump_mg":
-        argv += ["--beam", "1", "--no-neighbours"]  # as in the rival
-    settings = resolve(parse(argv, METHODS), dataset, bert)
+    flags = parse(["--method", method, "--data", "wos" if kind == "long" else "clinc150"], METHODS)
+    settings = resolve(flags, dataset, bert)
     model = build_model(settings, tree, tokenizer)
-    return model, settings, dataset.tokenise(tokenizer, model, settings.max_length)["train"]
+    tokens = dataset.tokenise(tokenizer, model, settings.max_length)["train"]
+    training_tokens = SplitTokens(tokens, tokenizer) if settings.ump_mg.split_words else tokens
+    texts = [example.text for example in examples]
+    return Run(model, settings, tokenizer, texts, tokens, training_tokens)

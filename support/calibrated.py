@@ -62,9 +62,10 @@ class CalibratedModel(nn.Module):
         batches = list(tokens.by_length(most_tokens, MOST_SCORES // self.tree.on_level.numel()))
         hidden = None if progress else True  # None: unless there is a terminal
 
-        self.eval()
+        if self.model.training:  # to set it takes longer than a short text does
+            self.eval()
         for rows in tqdm(batches, progress, unit=" batches", leave=False, delay=1, disable=hidden):
-            with torch.no_grad(), self.hardware.autocast():
+            with torch.inference_mode(), self.hardware.autocast():
                 predicted = self.model.predict(tokens.batch(rows))
             if isinstance(predicted, Decoded):
                 yield Output(rows, None, predicted)

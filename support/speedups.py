@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from attention import AttendWithinTexts, Packing, attention, fused_attention
 from bert import BertLayer
 from support.hardware import CPU, Hardware
+from support.large_trees import skip_missing_edges
 from ump_mg import DecoderLayer, EncoderLayer
 
 # In float32 PyTorch multiplies with Intel's MKL, which leaves AMD's widest instructions unused.
@@ -35,6 +36,8 @@ def prepare(model: nn.Module, hardware: Hardware, compile: bool = False) -> None
     elif on_cpu:
         use_quick_modules(model)
 
+    if on_cpu:
+        skip_missing_edges(model)
     if on_cpu and hardware.training:
         keep_word_gradients(model)
         keep_freed_memory()
@@ -108,8 +111,8 @@ class QuickLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         in_half = torch.is_autocast_enabled("cpu")
         pays = ONEDNN_IS_QUICKER and min(self.weight.shape) >= self.NARROWEST
-        rows = len(x)
-        if x.dim() != 2 or rows == 0 or not (in_half or pays):
+        rows = x.shape[0]
+        if x.dim() != 2 or rows < self.ROWS or not (in_half or pays):
             return F.linear(x, self.weight, self.bias)
 
         if in_half:

@@ -1,27 +1,32 @@
 """Each fast path against the plain one."""
 
 import copy
+import pickle
+import random
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import random_batch
+from conftest import from_hub, random_batch, random_tree, scrambled
 from test_hardware import DEVICES, TREE, loss_and_gradient
-from test_hpt import small_hpt
+from test_hpt import SPECIALS, small_bert, small_hpt
 from test_ump_mg import small
 
-from bench import made_up, speed
+from bench import made_up, onnx_peer, speed, timing
 from bench.rivals import TransformersHPT
 from bert import Bert, BertConfig, load_weights, read_weights
-from support import speedups
+from hpt import HPT, HPTConfig, LabelWords
+from predict import Classifier
+from support import large_trees, speedups
+from support.frozen import freeze
 from support.hardware import Hardware
 from train import Trainer
 
 
 @pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.02)])
-@pytest.mark.parametrize("rows", [0, 35, 64])
+@pytest.mark.parametrize("rows", [0, 7, 35, 64])
 def test_quick_linear_is_linear_gradients_too(precision, tolerance, rows, monkeypatch):
     monkeypatch.setattr(speedups, "ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
     plain, x = torch.nn.Linear(256, 300), torch.randn(rows, 256, requires_grad=True)
@@ -41,6 +46,51 @@ def test_quick_dropout():
     dropped = [(y.flatten()[i::4] == 0).float().mean() for i in range(4)]
     assert dropped == pytest.approx([0.1] * 4, abs=0.01)
     assert speedups.QuickDropout(0.1).eval()(x) is x
+
+
+def large_hpt(tree):
+    config = HPTConfig(graph_layers=3, graph_heads=2, connections="random")
+    return scrambled(HPT(small_bert(), tree, SPECIALS, LabelWords(len(tree), 16), config))
+
+
+@pytest.mark.parametrize("make", [large_hpt, lambda tree: small(tree, 30, graph="both")])
+def test_skipping_missing_edges_changes_no_loss_or_gradient(make, monkeypatch):
+    monkeypatch.setattr(large_trees, "BLOCK", 8)
+    tree = random_tree(random.Random(0), labels=50)
+    model, batch = make(tree), random_batch(tree)
+    plain = loss_and_gradient(model, batch)
+
+    monkeypatch.setattr(large_trees, "LARGE", 10)
+    torch.testing.assert_close(loss_and_gradient(model, batch, Hardware("cpu")), plain)
+    in_half = loss_and_gradient(model, batch, Hardware("cpu", "bfloat16"))
+    assert in_half[0] == pytest.approx(plain[0], rel=0.05)
+
+
+def test_the_graphs_of_a_large_tree_hold_few_numbers():
+    tree = random_tree(random.Random(0), labels=2000)
+    hpt, ump_mg = large_hpt(tree), small(tree)
+    for model in (hpt, ump_mg):
+        speedups.prepare(model, Hardware("cpu"))
+    hpt.inject()
+    weights = sum(block.adjacency.numel() for block in hpt.gat[0].forward.blocks)
+    assert weights < 2000**2 / 5 and ump_mg.labels.extractor.adjacency.is_sparse
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("make, graph", [(small_hpt, "gat.0"), (small, "labels.extractor")])
+def test_a_frozen_model_predicts_the_same_without_running_its_graph(make, graph, precision):
+    model, batch, hardware = make(), random_batch(TREE), Hardware("cpu", precision)
+    with hardware.autocast():
+        plain = model.predict(batch)
+    freeze(model, hardware)
+    model.get_submodule(graph).forward = None
+    with hardware.autocast():
+        torch.testing.assert_close(model.predict(batch), plain, atol=0, rtol=0)
+
+
+def test_a_classifier_can_be_sent_to_another_process(runs):
+    classifier = Classifier.load(runs["hpt"], "cpu")
+    assert pickle.loads(pickle.dumps(classifier)).predict("a rock") == classifier.predict("a rock")
 
 
 def test_cudnn_attention_is_switched_off_on_cuda():
@@ -79,7 +129,7 @@ def test_only_the_training_step_is_compiled_and_in_whole_layers(make, layer_kind
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_the_trainers_steps_are_plain_adams(device, accumulate):
-    model, settings, tokens = made_up.our_model("hpt", "tiny", "short", 6)
+    model, settings, _, _, tokens, _ = made_up.our_run("hpt", "tiny", "short", 6)
     model.eval().config = replace(model.config, no_mlm=True)
     plain = copy.deepcopy(model)
     new = [p for name, p in plain.named_parameters() if not name.startswith("bert.")]
@@ -113,3 +163,16 @@ def test_the_benchmarks_rival_computes_our_loss(released, tmp_path):
 def test_the_benchmark_runs(capsys):
     speed.main("--method ump_mg --texts short --rounds 1 --steps 1 --device cpu".split())  # noqa: SIM905
     assert capsys.readouterr().out.count("| nn.Transformer |") == 2
+
+
+def test_a_ratio_is_that_of_the_times_beside_it():
+    shown = timing.paired(theirs=[0.004, 0.009, 0.006], ours=[0.004, 0.003, 0.001])
+    assert shown == ["6", "3", "2.00x", "1.00x to 6.00x"]
+
+
+@pytest.mark.hub
+def test_the_benchmark_against_onnx_runtime_runs(capsys, monkeypatch):
+    from_hub("minilm")
+    monkeypatch.setattr(onnx_peer, "CASES", {"a few": ("short", 5, 3, 2)})
+    onnx_peer.main(["--rounds", "1"])
+    assert "| a few |" in capsys.readouterr().out

@@ -238,3 +238,15 @@ def test_unconstrained_decoding_can_break_the_tree():
         TREE.paths[label] for label in model.predict(random_batch(TREE)).chosen[0].nonzero()[:, 0]
     }
     assert paths != with_ancestors(paths)
+
+
+def test_a_text_whose_hypotheses_have_all_ended_is_searched_no_further():
+    tree = Taxonomy([("a",), ("b", "c", "d", "e")])
+    model, batch = small(tree, 4), random_batch(tree, range(3, 23))
+    a, b = model(batch._replace(labels=[[]] * 20))[:, :2].T
+    model.labels.bias.data[0] += (b - a).mean().item()  # so that some texts take either path
+
+    rows_by_step = []
+    model.positions.register_forward_hook(lambda _, __, out: rows_by_step.append(len(out)))
+    deep = int(model.predict(batch).chosen[:, -1].sum())
+    assert 0 < deep < 20 and rows_by_step == [20, 20, deep, deep, deep]
