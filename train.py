@@ -185,11 +185,9 @@ def fit(
     while not is_over(history, trainer.settings):
         epoch = history[-1]["epoch"] + 1 if history else first_epoch
         started = time.perf_counter()
-        if epoch == 0:  # ours: the untrained classifier competes with the epochs
-            sentence_encoder.start(calibrated, run.tokenizer(), texts["train"])
-            loss = None
-        else:
-            loss = trainer.epoch(texts["train"], epoch)
+        if first_epoch == 0:  # ours: the untrained classifier competes with the epochs
+            sentence_encoder.before_epoch(epoch, calibrated, run.tokenizer(), texts["train"])
+        loss = trainer.epoch(texts["train"], epoch) if epoch > 0 else None
         seconds = time.perf_counter() - started
 
         dev_scores = scoring.calibrate_and_score(calibrated, texts["dev"])

@@ -1,8 +1,8 @@
 """Ours: HPT and the soft prompt on a sentence encoder, such as MiniLM, which has no MLM head.
 
 Such an encoder was never trained to fill a blank. What it knows is in a text's mean state, its
-sentence vector. So we start from the classifier that needs no training, "the label whose name and
-texts are nearest", and let training add what the slots find.
+sentence vector. So we start from a classifier that needs no training, "the label whose name is
+nearest", and let training add what the slots find.
 
 B: texts   T: tokens of all texts   S: tokens of the longest   D: width   N: labels
 """
@@ -24,11 +24,11 @@ from support.hardware import Hardware
 
 # A label starts with the score SCALE · (cos(v_y, h) - LEAST_COSINE).
 SCALE = 20  # what sentence encoders multiply their cosines by in training
-LEAST_COSINE = 0.55
+LEAST_COSINE = 0.45
 STATE_LENGTH = 4  # of h. Label words make up the rest of SCALE, and the longer learn more gently
 PARENT_SHARE = 0.25  # of SCALE. A parent's texts are of many kinds, so their mean says little
 
-NAME_WEIGHT = 2  # against one text
+NAME_WEIGHT = 1.5  # against one text
 MOST_TEXTS = 8  # of a label, that its word starts from
 NAME_TOKENS = 32  # the most that are read of a name
 TOKENS_AT_ONCE = 4096
@@ -106,7 +106,7 @@ def some_of_each_label(texts: Tokens, labels: int) -> list[int]:
 
 @torch.no_grad()
 def start(calibrated: CalibratedModel, tokenizer: Tokenizer, texts: Tokens) -> None:
-    """Point each label word at its name and its training texts."""
+    """Point each label word at its name, and at those of the texts that have the label."""
     model = cast(HPT, calibrated.model)  # or the soft prompt, which has the same parts
     bert = model.bert
     tree = model.tree
@@ -129,6 +129,15 @@ def start(calibrated: CalibratedModel, tokenizer: Tokenizer, texts: Tokens) -> N
     vectors = F.normalize(vectors) * scales[:, None] / STATE_LENGTH
     model.label_words.vectors.copy_(vectors)
     model.label_words.bias.copy_(-scales * LEAST_COSINE)
+
+
+def before_epoch(
+    epoch: int, calibrated: CalibratedModel, tokenizer: Tokenizer, texts: Tokens
+) -> None:
+    if epoch == 0:  # without training, the texts tell what the names do not
+        start(calibrated, tokenizer, texts)
+    if epoch == 1:  # training would learn little from a text that is already in its label's word
+        start(calibrated, tokenizer, texts.subset([]))
 
 
 class CosineLabelWords(LabelWords):

@@ -16,6 +16,10 @@ WRONG = [
     ("edge_weights", "s = F.leaky_relu(receiving[..., None] + sending[:, None], 0.2)\nreturn s.masked_fill(~adjacency.T, -torch.inf).softmax(-1)", "transposed"),  # noqa: E501
     ("normalise", "edges = adjacency + torch.eye(len(adjacency))\nreturn edges / edges.sum(1, keepdim=True)", "row normalisation"),  # noqa: E501
     ("causal_mask", "return torch.ones(steps, steps, dtype=torch.bool, device=device)", "causal mask is missing"),  # noqa: E501
+    ("normalise", "edges = adjacency + torch.eye(len(adjacency))\nreturn edges / edges.sum(0) / edges.sum(1)[:, None]", "square roots are missing"),  # noqa: E501
+    ("zmlce", "s, t = scores[:, None], targets[:, None]\nreturn sum(F.pad(sign * s * (m & groups), (1, 0)).logsumexp(-1) for sign, m in ((1, ~t), (-1, t))).sum(1).mean()", "and not e^0"),  # noqa: E501
+    ("word_scores", "return h @ self.words.weight.data.T + self.word_bias", "cut gradients"),
+    ("convolution", "return F.relu(self.b.detach() + normalised @ self.W(h))", "cut gradients"),
 ]  # fmt: skip
 
 
@@ -63,6 +67,21 @@ def test_the_usual_mistakes_are_named(name, body, message, tmp_path):
     make.fill(tmp_path, name, body)
     _, failed, out = check(tmp_path, "-k", name)
     assert failed == [name] and message in out
+
+
+@pytest.mark.parametrize(
+    "name, body, got",
+    [
+        ("normalise", "return 7 + 0 * adjacency", "[[7., 7."),
+        ("attention", "return 7 + 0 * q", "[7."),
+    ],
+)
+def test_an_unknown_mistake_gets_no_diagnosis_but_both_results(name, body, got, tmp_path):
+    make.make(tmp_path, [])
+    make.fill(tmp_path, name, body)
+    _, _, out = check(tmp_path, "-k", name)
+    assert "no mistake that this check knows" in out
+    assert f"Got:\ntensor({got}" in out and "Wanted:\ntensor(" in out
 
 
 def test_a_students_work_is_never_overwritten(tmp_path):

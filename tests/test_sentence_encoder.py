@@ -15,7 +15,7 @@ from support import speedups
 from support.calibrated import CalibratedModel
 from support.hardware import Hardware
 from support.run_folder import RunFolder, read
-from support.sentence_encoder import SentenceBert, some_of_each_label, start
+from support.sentence_encoder import SentenceBert, before_epoch, some_of_each_label
 
 
 def mean_state(bert, text):
@@ -25,30 +25,32 @@ def mean_state(bert, text):
     return F.normalize(plain.mean(dim=0), dim=0)
 
 
-def started(texts, paths):
+def started(texts, paths, epochs):
     model = small_hpt(head=False)
     model.bert.gate.data.zero_()
     tokens = Tokens(TOKENIZER, texts, 64, [TREE.labels([path]) for path in paths])
-    start(CalibratedModel(model, TREE, Hardware("cpu")), TOKENIZER, tokens)
+    for epoch in epochs:
+        before_epoch(epoch, CalibratedModel(model, TREE, Hardware("cpu")), TOKENIZER, tokens)
     return model
 
 
-def test_the_untrained_classifier_goes_by_names_and_texts():
+@pytest.mark.parametrize("epochs", [[0], [0, 1], [0, 1, 2]])
+def test_epoch_0_goes_by_names_and_texts_and_training_starts_from_the_names(epochs):
     texts = ["The text", "is about", "oak"]
-    model = started(texts, [("animal", "dog"), ("animal", "dog"), ("stone",)])
+    model = started(texts, [("animal", "dog"), ("animal", "dog"), ("stone",)], epochs)
     scores = model.predict(Tokens(TOKENIZER, ["about kitten", "The"], 64).batch([0, 1]))[0]
 
     def cosine(name, own_texts):
-        word = 2 * mean_state(model.bert, name)
-        for text in own_texts:
+        word = 1.5 * mean_state(model.bert, name)
+        for text in own_texts if epochs == [0] else []:
             word += mean_state(model.bert, text) / len(own_texts) ** 0.5
         return torch.cosine_similarity(word, mean_state(model.bert, "about kitten"), dim=0)
 
     wanted = {
-        ("animal", "dog"): 20 * cosine("dog", texts[:2]) - 11,
-        ("stone",): 20 * cosine("stone", texts[2:]) - 11,
-        ("plant", "tree", "oak"): 20 * cosine("oak", []) - 11,
-        ("animal",): 5 * cosine("animal", texts[:2]) - 2.75,
+        ("animal", "dog"): 20 * cosine("dog", texts[:2]) - 9,
+        ("stone",): 20 * cosine("stone", texts[2:]) - 9,
+        ("plant", "tree", "oak"): 20 * cosine("oak", []) - 9,
+        ("animal",): 5 * cosine("animal", texts[:2]) - 2.25,
     }
     for path, score in wanted.items():
         assert scores[TREE.index[path]].item() == pytest.approx(score.item(), abs=1e-4)
