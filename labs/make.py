@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 EXERCISES = {  # in order. name: lab, file, function
     "attention": (1, "attention.py", "attention"),
+    "causal_mask": (1, "attention.py", "causal_mask"),
     "published_names": (1, "bert.py", "published_names"),
     "word_scores": (1, "bert.py", "Bert.word_scores"),
     "zmlce": (2, "losses.py", "zmlce"),
@@ -18,7 +19,6 @@ EXERCISES = {  # in order. name: lab, file, function
     "level_prompt": (2, "hpt.py", "level_prompt"),
     "normalise": (3, "gcn.py", "normalise"),
     "convolution": (3, "gcn.py", "GCN.forward"),
-    "causal_mask": (3, "attention.py", "causal_mask"),
     "structure_aware": (3, "ump_mg.py", "structure_aware"),
     "best_extensions": (3, "ump_mg.py", "best_extensions"),
 }
@@ -28,6 +28,8 @@ COPIED = [
     "LICENSE",
     "examples/shop.csv",
     "taxonomies/*",
+    "constraints.txt",
+    "docs/*",
     "labs/lab*.md",
     "labs/README.md",
     "labs/fill_mask.py",
