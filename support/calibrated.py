@@ -65,7 +65,7 @@ class CalibratedModel(nn.Module):
         if self.model.training:  # to set it takes longer than a short text does
             self.eval()
         for rows in tqdm(batches, progress, unit=" batches", leave=False, delay=1, disable=hidden):
-            with torch.inference_mode(), self.hardware.autocast():
+            with torch.no_grad(), self.hardware.autocast():
                 predicted = self.model.predict(tokens.batch(rows))
             if isinstance(predicted, Decoded):
                 yield Output(rows, None, predicted)

@@ -72,7 +72,7 @@ def is_sound():
     try:
         with torch.no_grad():
             small(most_labels=0).to(DEVICE).predict(random_batch(TREE))
-        models = (make() for make in (small_hpt, small, soft_prompt, hard_prompt))
+        models = [small_hpt(), small_hpt(head=False), small(), soft_prompt(), hard_prompt()]
         return not any(map(waits_in_a_step, models))
     except RuntimeError as error:
         assert "same device" in str(error)
@@ -80,10 +80,11 @@ def is_sound():
 
 
 def calls_of_beside():
-    for path in sorted(ROOT.glob("*.py")):
+    for path in [*sorted(ROOT.glob("*.py")), ROOT / "support" / "sentence_encoder.py"]:
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
             if re.search(r"(?<!def )(?<!`)\bbeside\(", line):
-                yield path.stem, number
+                yield module, number
 
 
 def test_all_is_sound_with_every_beside():

@@ -13,6 +13,7 @@ import train
 from predict import Classifier
 from support import progress, run_folder
 from support.hardware import Hardware
+from ump_mg import StructureExtractor
 
 
 def contents(folder):
@@ -83,14 +84,18 @@ def test_several_paths_and_no_mlm_head(method, flags, tmp_path, capsys):
 
 @pytest.mark.parametrize("state_query", [False, True])
 def test_a_trained_ump_mg_needs_its_graph_unless_the_state_asks(
-    state_query, flags, corpus, tmp_path
+    state_query, flags, corpus, tmp_path, monkeypatch
 ):
     train.main(flags("ump_mg", tmp_path, *["--state-query"] * state_query))
-    classifier = Classifier.load(tmp_path)
-    whole = classifier.score(corpus)["micro_f1"]
-    extractor = classifier.calibrated.model.labels.extractor
-    extractor.register_forward_hook(lambda _, __, nodes: nodes.mean(dim=0).expand_as(nodes))
-    cost = whole - classifier.score(corpus)["micro_f1"]
+    whole = Classifier.load(tmp_path).score(corpus)["micro_f1"]
+    plain = StructureExtractor.forward
+
+    def all_alike(extractor):
+        nodes = plain(extractor)
+        return nodes.mean(dim=0).expand_as(nodes)
+
+    monkeypatch.setattr(StructureExtractor, "forward", all_alike)
+    cost = whole - Classifier.load(tmp_path).score(corpus)["micro_f1"]
     assert whole > 90 and (cost >= 3) != state_query
 
 
