@@ -21,6 +21,11 @@ COLUMNS = {
 NO_FLAGS = {"config", "given_taxonomy"}  # these set runs apart, but name no row
 DIGESTS = {"data_digest": "data", "code_digest": "code"}
 
+# A setting whose default follows from others names a run only where those are the same.
+RECIPE = ["patience", "lr", "new_lr_factor", "schedule", "batch_size"]
+FOLLOWS_FROM = {key: ["method", "encoder"] for key in RECIPE}
+FOLLOWS_FROM["epochs"] = ["method", "encoder", "data_digest", "train_fraction", "shots"]
+
 
 class Seeds(NamedTuple):
     """The runs of one kind."""
@@ -62,8 +67,8 @@ def row_name(group: Seeds, groups: list[Seeds], without: str = "") -> str:
         words.append(group.data)
     for key, value in group.kind.items():
         others = [other for other in groups if other.kind.get(key, value) != value]
-        if key == "epochs":  # their default follows from --shots
-            others = [other for other in others if other.shots == group.shots]
+        for cause in FOLLOWS_FROM.get(key, []):
+            others = [other for other in others if other.kind[cause] == group.kind[cause]]
         if not value or not others or key in {"method", without, *NO_FLAGS}:
             continue
         if key not in DIGESTS:

@@ -202,7 +202,7 @@ def save(figures: dict[str, Figure], folder: Path) -> None:
     with warnings.catch_warnings(record=True) as caught:  # one for each character without a font
         for name, figure in figures.items():
             with whole(folder / f"{name}.png") as file:
-                figure.savefig(file, format="png", dpi=110)
+                figure.savefig(file, format="png", dpi=110, bbox_inches="tight")
 
     if any("Glyph" in str(warning.message) for warning in caught):
         note("Some characters are drawn as boxes. Install a font with them, such as Noto Sans CJK.")

@@ -14,7 +14,7 @@ from bench import alternatives
 from labs import make
 from predict import Classifier
 from support import run_folder
-from support.comparison import against_shots, read_runs
+from support.comparison import Seeds, against_shots, lines, read_runs
 from support.dataset import load_dataset
 from support.markdown import markdown
 from support.named_data import load
@@ -126,6 +126,19 @@ def test_several_runs_are_drawn_side_by_side(runs, tmp_path, monkeypatch):
     report.main([str(runs["hpt"]), str(runs["ump_mg"]), "--out", str(tmp_path / "out")])
     saved = {path.stem for path in (tmp_path / "out" / "report-1").iterdir()}
     assert saved == {"f1_by_level", "f1_by_frequency"}
+
+
+def test_a_row_is_named_by_what_was_chosen_and_not_by_what_follows_from_it():
+    def group(encoder, lr, epochs, shots=2):
+        kind = {"method": "hpt", "encoder": encoder, "shots": shots, "lr": lr, "epochs": epochs}
+        return Seeds("shop", kind | {"data_digest": "a", "train_fraction": 1}, [])
+
+    groups = [group("base", 1, 99), group("tiny", 5, 25), group("tiny", 5, 20, shots=8)]
+    assert list(lines(groups)) == ["hpt encoder=base", "hpt encoder=tiny"]
+    assert list(lines([*groups[:2], group("tiny", 7, 25)]))[1:] == [
+        "hpt encoder=tiny lr=5",
+        "hpt encoder=tiny lr=7",
+    ]
 
 
 def test_runs_are_compared_without_matplotlib(runs, monkeypatch, capsys):
