@@ -30,6 +30,7 @@ COPIED = [
     "taxonomies/*",
     "constraints.txt",
     "docs/*",
+    "notebooks/*.*",
     "labs/lab*.md",
     "labs/README.md",
     "labs/fill_mask.py",
