@@ -30,7 +30,6 @@ COPIED = [
     "taxonomies/*",
     "constraints.txt",
     "docs/*",
-    "notebooks/*.*",
     "labs/lab*.md",
     "labs/README.md",
     "labs/fill_mask.py",
