@@ -77,7 +77,7 @@ def product_rate(hardware: Hardware) -> float:
     layouts = [x]
     if x.is_cpu and speedups.ONEDNN_IS_QUICKER and dtype == torch.float32:
         layouts.append(x.to_mkldnn())
-    seconds = min(timed(partial(F.linear, x, w), hardware.device) for x in layouts * 10)
+    seconds = min(timed(partial(F.linear, x, w), hardware.device) for x in layouts * 30)
     return 2 * rows * w.numel() / seconds
 
 
