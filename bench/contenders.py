@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from bench.made_up import our_run
 from bench.rivals import TorchUMPMG, TransformersHPT
 from data import Tokens
+from predict import Classifier
 from support import speedups
 from support.answers import answers
 from support.calibrated import CalibratedModel
@@ -56,6 +58,15 @@ class Ours(Contender):
 
     def predict(self, rows: list[int]) -> None:
         answers(self.calibrated, self.run.tokens.subset(rows))
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        """It freezes the model, which then cannot be trained."""
+        return Classifier(self.calibrated, self.run.tokenizer, self.run.settings)
+
+    def predict_singly(self, rows: list[int]) -> None:
+        for row in rows:
+            self.classifier.predict([self.run.texts[row]])
 
 
 class Rival(Contender):

@@ -14,12 +14,22 @@ from support.cli import command
 from support.hardware import PRECISIONS, Hardware
 
 ROOT = Path(__file__).parent.parent
+LEAST_MICRO_F1 = 50
 
 
 def run(*words: str) -> None:
     print("\n$ python", *words, flush=True)
     if subprocess.run([sys.executable, *words], cwd=ROOT).returncode:
         sys.exit("That failed.")
+
+
+def check_that_it_learns(*flags: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "run")
+        run("train.py", *flags, "--epochs", "10", "--out", str(out))
+        metrics = json.loads((out / "metrics.json").read_bytes())
+    if metrics["dev"]["micro_f1"] < LEAST_MICRO_F1:
+        sys.exit("That run did not learn.")
 
 
 @command()
@@ -31,24 +41,10 @@ def main() -> None:
     encoder = parser.parse_args().encoder
     native = Hardware("cuda").precision == "bfloat16"
     run("-m", "pytest", "-q", "tests/test_hardware.py", "tests/test_speedups.py")
-    with tempfile.TemporaryDirectory() as folder:
-        for precision in (p for p in PRECISIONS if native or p != "bfloat16"):
-            for method, flags in (("hpt", ["--encoder", encoder]), ("ump_mg", [])):
-                out = Path(folder, method + precision)
-                run(
-                    "train.py",
-                    "--method",
-                    method,
-                    *flags,
-                    "--precision",
-                    precision,
-                    "--epochs",
-                    "10",
-                    "--out",
-                    str(out),
-                )
-                if json.loads((out / "metrics.json").read_bytes())["dev"]["micro_f1"] < 50:
-                    sys.exit(f"{method} did not learn in {precision}.")
+    for precision in PRECISIONS:
+        if native or precision != "bfloat16":
+            check_that_it_learns("--encoder", encoder, "--precision", precision)
+            check_that_it_learns("--method", "ump_mg", "--precision", precision)
     run("-m", "bench.speed", "--steps", "10")
     run("-m", "bench.speed", "--method", "ump_mg", "--steps", "10")
 

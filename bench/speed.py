@@ -9,6 +9,7 @@ import argparse
 import multiprocessing
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import median
@@ -41,8 +42,10 @@ class Turn(NamedTuple):
 contender: Contender
 
 
-def enter(name: str, args: Namespace) -> None:
+def enter(name: str, args: Namespace, first: Callable[[], None] | None) -> None:
     global contender
+    if first:
+        first()
     contender = Ours(name, args) if name.startswith("ours") else Rival(name, args)
 
 
@@ -111,8 +114,11 @@ def share_of_rate(turns: list[Turn], task: str, rate: float, args: Namespace) ->
     return f"{median(rates) / rate:.0%}"
 
 
-def process_of(name: str, args: Namespace) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), enter, (name, args))
+def process_of(
+    name: str, args: Namespace, first: Callable[[], None] | None = None
+) -> ProcessPoolExecutor:
+    """`first` is called in the process, before the contender is built."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), enter, (name, args, first))
 
 
 def rows_of(number: int, count: int, args: Namespace) -> list[int]:

@@ -1,4 +1,4 @@
-"""The speed settings, applied to a model from outside. docs/performance.md says what each gains."""
+"""The speed settings, applied to a model from outside. bench/tricks.py shows what each gains."""
 
 import ctypes
 import math

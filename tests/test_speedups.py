@@ -14,7 +14,7 @@ from test_hardware import DEVICES, TREE, loss_and_gradient
 from test_hpt import SPECIALS, small_bert, small_hpt
 from test_ump_mg import small
 
-from bench import made_up, onnx_peer, speed, timing
+from bench import made_up, onnx_peer, speed, timing, tricks
 from bench.rivals import TransformersHPT
 from bert import Bert, BertConfig, load_weights, read_weights
 from hpt import HPT, HPTConfig, LabelWords
@@ -163,6 +163,10 @@ def test_the_benchmarks_rival_computes_our_loss(released, tmp_path):
 def test_the_benchmark_runs(capsys):
     speed.main("--method ump_mg --texts short --rounds 1 --steps 1 --device cpu".split())  # noqa: SIM905
     assert capsys.readouterr().out.count("| nn.Transformer |") == 2
+
+
+def test_the_benchmark_of_the_tricks_takes_out_only_what_is_there():
+    assert [name for name, it in tricks.TRICKS.items() if not hasattr(it.owner, it.name)] == []
 
 
 def test_a_ratio_is_that_of_the_times_beside_it():
