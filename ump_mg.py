@@ -450,8 +450,8 @@ def best_extensions(totals: Tensor, allowed: Tensor, beam: int) -> tuple[Tensor,
 
 
 # The variant --state-query, which is not the paper's model. Here the decoder's state asks Eq. 8,
-# and the answer is added to that state. Labels have vectors of their own, so nothing needs the
-# graph, and a trained model ignores it: a module can sit in a model and do nothing.
+# and the answer is added to that state. Labels have vectors of their own. Lab 3 ends by showing
+# what the graph is then worth.
 
 
 class TableLabels(nn.Module):

@@ -73,7 +73,7 @@ CUT = "The numbers are right, but {} would never learn: .data, .detach() and .it
 def attention_by_loop(q, k, v, scale, hidden=()):
     out = torch.zeros_like(q)
     for b, i, h in product(*map(range, q.shape[:3])):
-        keys = [j for j in range(k.shape[1]) if (b, j) not in hidden]
+        keys = [j for j in range(k.shape[1]) if [b, j] not in hidden]
         weights = torch.tensor([q[b, i, h] @ k[b, j, h] * scale for j in keys]).softmax(0)
         out[b, i, h] = sum(w * v[b, j, h] for w, j in zip(weights, keys, strict=True))
     return out
@@ -89,11 +89,15 @@ def test_attention():
     }
     check("Without `visible`", attention.attention(q, k, v), by_loop(6**-0.5), mistakes)
 
-    visible = torch.ones(2, 1, 1, 5, dtype=torch.bool)
-    visible[1, :, :, 3:] = False
-    mistakes = {"`visible` is ignored.": by_loop(6**-0.5)}
-    wanted = by_loop(6**-0.5, hidden=[(1, 3), (1, 4)])
-    check("With two keys of text 1 hidden", attention.attention(q, k, v, visible), wanted, mistakes)
+    is_real = torch.arange(5) < torch.tensor([[4], [3]])  # the texts have 4 and 3 keys
+    visible = is_real[:, None, None]
+    inverted = by_loop(6**-0.5, hidden=is_real.nonzero().tolist())
+    mistakes = {
+        "`visible` is ignored.": by_loop(6**-0.5),
+        "The mask is inverted: hide the keys where `visible` is False.": inverted,
+    }
+    wanted = by_loop(6**-0.5, hidden=(~is_real).nonzero().tolist())
+    check("With the last keys hidden", attention.attention(q, k, v, visible), wanted, mistakes)
 
     large = attention.attention(1000 * q, k, v)
     require(large.isfinite().all(), "Large scores overflow: use softmax, not exp.")
@@ -113,7 +117,7 @@ def test_causal_mask():
     }
     got = attention.causal_mask(4, torch.device("cpu"))
     check("For 4 steps", got, wanted, mistakes)
-    require(got.dtype == torch.bool, "The mask is boolean.")
+    require(got.dtype == torch.bool, "The mask must be boolean.")
     require(attention.causal_mask(2, torch.device("meta")).is_meta, "Make it on `device`.")
 
 
@@ -223,7 +227,7 @@ def test_level_graph():
     }
     got = hpt.level_graph(tree, joined)
     check("For 3 labels, of which 1 is a child of 0", got, wanted, mistakes)
-    require(got.dtype == torch.bool, "The result is boolean.")
+    require(got.dtype == torch.bool, "The result must be boolean.")
     require(tree.sum() == 1, "Leave tree_edges as it was.")
 
 
@@ -355,16 +359,22 @@ def test_best_extensions():
         for b in range(2):
             found = [(totals[b, k, y].item(), k, y) for k, y in allowed[b].nonzero().tolist()]
             best.append(sorted(found, reverse=True)[:4])
-        return torch.tensor(best).unbind(-1)
+        totals_kept, hypotheses, labels = torch.tensor(best).unbind(-1)
+        return totals_kept, hypotheses.long(), labels.long()
 
     best, hypotheses, labels = ump_mg.best_extensions(totals.clone(), allowed, 4)
     wanted = by_loop(allowed)
     unmasked = by_loop(allowed | True)
     check("The totals", best, wanted[0], {"`allowed` is ignored.": unmasked[0]})
-    check("The hypotheses", hypotheses, wanted[1], {"Hypotheses come before labels.": wanted[2]})
+    places = 5 * wanted[1] + wanted[2]
+    mistakes = {
+        "Hypotheses come before labels.": wanted[2],
+        "Each hypothesis has N + 1 places in the flattened row, and not K.": places // 3,
+    }
+    check("The hypotheses", hypotheses, wanted[1], mistakes)
     check("The labels", labels, wanted[2])
 
     are_integers = hypotheses.dtype == labels.dtype == torch.long
-    require(are_integers, "Hypotheses and labels are integers.")
+    require(are_integers, "Hypotheses and labels must be integers.")
     barred, _, _ = ump_mg.best_extensions(totals, allowed & False, 1)
     require(barred.isneginf().all(), "What is not allowed counts as -inf.")

@@ -73,7 +73,7 @@ def tree(axes: Axes, title: str, labels: Taxonomy, chosen: Tensor, scores: Tenso
     for label, parent in enumerate(labels.parent.tolist()):
         if parent != labels.root:
             axes.plot([x[parent], x[label]], [y[parent], y[label]], color="grey")
-        text = f"{labels.names[label]} {scores[label]:+.1f}"
+        text = f"{labels.names[label]} {scores[label]:+.2f}"
         box(axes, x[label], y[label], text, GREEN if chosen[label] else GREY)
     axes.set(title=title, xlim=(-0.6, labels.depth - 0.4), ylim=(max(y) + 0.5, 0.5))
     axes.axis("off")

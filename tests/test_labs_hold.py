@@ -18,6 +18,8 @@ WRONG = [
     ("causal_mask", "return torch.ones(steps, steps, dtype=torch.bool, device=device)", "causal mask is missing"),  # noqa: E501
     ("normalise", "edges = adjacency + torch.eye(len(adjacency))\nreturn edges / edges.sum(0) / edges.sum(1)[:, None]", "square roots are missing"),  # noqa: E501
     ("zmlce", "s, t = scores[:, None], targets[:, None]\nreturn sum(F.pad(sign * s * (m & groups), (1, 0)).logsumexp(-1) for sign, m in ((1, ~t), (-1, t))).sum(1).mean()", "and not e^0"),  # noqa: E501
+    ("attention", "return fused_attention(q, k, v, None if visible is None else ~visible)", "mask is inverted"),  # noqa: E501
+    ("best_extensions", "best, places = totals.masked_fill(~allowed, -torch.inf).flatten(1).topk(beam)\nreturn best, places // totals.shape[1], places", "and not K"),  # noqa: E501
     ("word_scores", "return h @ self.words.weight.data.T + self.word_bias", "cut gradients"),
     ("convolution", "return F.relu(self.b.detach() + normalised @ self.W(h))", "cut gradients"),
 ]  # fmt: skip
