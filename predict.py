@@ -209,7 +209,7 @@ def main(argv: list[str] | None = None) -> None:
     classifier = Classifier.load(
         args.run, args.device, args.precision, args.beam, args.unconstrained
     )
-    gc.freeze()  # or the collector would walk through all of PyTorch's objects again and again
+    gc.freeze()  # or the collector would walk through all of PyTorch's objects, at the exit too
 
     if args.score:
         scores = classifier.score(

@@ -90,7 +90,7 @@ def rows_of(method: str, cases: list[str], folder: Path) -> Rows:
         rows.append(run(f"{method}: train on the built-in example", *train, "--out", model))
         rows.append(run(f"{method}: predict one text", "predict.py", model, "my parcel is late"))
 
-    for count in (20_000, 800_000) if "predict" in cases else ():
+    for count in (20_000, 200_000) if "predict" in cases else ():
         new = made_up(folder / "new.csv", count, labels=100, depth=3)
         files = ["--input", new, "--output", folder / f"{count}.csv"]
         rows.append(run(f"{method}: predict {count:,} rows", "predict.py", model, *files))
@@ -103,8 +103,8 @@ def rows_of(method: str, cases: list[str], folder: Path) -> Rows:
         data = made_up(folder / "labels.csv", 12_000, labels=6_000, depth=7)
         rows.append(one_epoch("6,000 labels in 7 levels", data))
     if "rows" in cases:
-        data = made_up(folder / "rows.csv", 625_000, labels=100, depth=3)
-        rows.append(one_epoch("500,000 training rows", data))
+        data = made_up(folder / "rows.csv", 125_000, labels=100, depth=3)
+        rows.append(one_epoch("100,000 training rows", data))
     return rows
 
 

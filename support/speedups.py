@@ -99,7 +99,8 @@ class QuickDropout(nn.Dropout):
 class QuickLinear(nn.Module):
     """Through the oneDNN library, which PyTorch itself uses for half precision only."""
 
-    ROWS = 32  # oneDNN builds a kernel for each shape, so the rows are rounded up to a multiple
+    ROWS = 32  # oneDNN builds a kernel for each shape, so the rows are rounded up to a multiple,
+    FEW_ROWS = 4  # or to a finer one for a single short text
     NARROWEST = 256  # in a narrower layer, converting x costs what oneDNN gains
 
     def __init__(self, plain: nn.Linear):
@@ -111,13 +112,13 @@ class QuickLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         in_half = torch.is_autocast_enabled("cpu")
         pays = ONEDNN_IS_QUICKER and min(self.weight.shape) >= self.NARROWEST
-        rows = x.shape[0]
-        if x.dim() != 2 or rows < self.ROWS or not (in_half or pays):
+        if x.dim() != 2 or not (in_half or pays):
             return F.linear(x, self.weight, self.bias)
 
         if in_half:
             x = x.to(torch.get_autocast_dtype("cpu"))
-        spare = -rows % self.ROWS
+        rows = x.shape[0]
+        spare = -rows % (self.ROWS if rows > self.ROWS else self.FEW_ROWS)
         if spare:
             x = torch.cat([x, x.new_zeros(spare, x.shape[1])])
 
