@@ -40,18 +40,18 @@ def whole_last_layer(bert: Bert, rows: Tensor, x: Tensor, texts: Packing) -> Ten
 
 TINY = "--encoder tiny"
 MINILM = "--encoder minilm"
+UMP_MG = "--method ump_mg"
 SHORT = "--texts short"
 HALF = "--precision bfloat16"
 
 TRICKS = {
-    "loop": Trick(QuickAttend, "LONG", math.inf, "train", "--method ump_mg"),
+    "loop": Trick(QuickAttend, "LONG", math.inf, "train", UMP_MG),
     "float32_attention": Trick(QuickAttend, "kernel", AttendWithinTexts.kernel, "train", TINY),
     "wide_attention": Trick(QuickAttend, "WIDE", math.inf, "train", "--encoder base"),
     "last_layer": Trick(Bert, "last_layer_at", whole_last_layer, "predict", TINY),
-    "dropout": Trick(QuickDropout, "forward", nn.Dropout.forward, "train", TINY),
-    "few_shapes": Trick(QuickLinear, "ROWS", 1, "train", f"--method ump_mg {SHORT}"),
+    "dropout": Trick(QuickDropout, "forward", nn.Dropout.forward, "train", f"{UMP_MG} {SHORT}"),
+    "few_shapes": Trick(QuickLinear, "ROWS", 1, "train", f"{UMP_MG} {SHORT}"),
     "onednn": Trick(speedups, "ONEDNN_IS_QUICKER", False, "predict", MINILM),
-    "word_gradients": Trick(speedups, "keep_word_gradients", nothing, "train", f"{TINY} {SHORT}"),
     "freed_memory": Trick(speedups, "keep_freed_memory", nothing, "train", TINY),
     "frozen": Trick(predict, "freeze", nothing, "predict_singly", f"{MINILM} {SHORT} {HALF}"),
 }

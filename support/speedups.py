@@ -39,7 +39,6 @@ def prepare(model: nn.Module, hardware: Hardware, compile: bool = False) -> None
     if on_cpu:
         skip_missing_edges(model)
     if on_cpu and hardware.training:
-        keep_word_gradients(model)
         keep_freed_memory()
 
 
@@ -159,27 +158,6 @@ class QuickAttend(AttendWithinTexts):
             return attention(q, k, v, visible)
         with torch.autocast("cpu", enabled=False):
             return fused_attention(q.float(), k.float(), v.float(), visible).to(q.dtype)
-
-
-LARGE_TABLE = 1000  # rows, of which a batch then holds few
-
-
-def keep_word_gradients(model: nn.Module) -> None:
-    """Each step would make a new gradient for the whole vocabulary. Add its few rows to one."""
-    for module in model.modules():
-        if isinstance(module, nn.Embedding) and module.num_embeddings > LARGE_TABLE:
-            keep_gradient(module)
-
-
-def keep_gradient(table: nn.Embedding) -> None:
-    gradient = torch.zeros_like(table.weight)
-
-    def before_lookup(*_: object) -> None:
-        if torch.is_grad_enabled() and table.weight.grad is None:  # a new step has begun
-            table.weight.grad = gradient.zero_()
-
-    table.sparse = True
-    table.register_forward_pre_hook(before_lookup)
 
 
 M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
