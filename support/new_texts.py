@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from data import Example
 from support import digests, named_data
@@ -26,8 +26,6 @@ CHUNK = 4096  # texts held in memory,
 CHUNK_SIZE = 2**23  # and their characters
 MISSING = {"None", "nan", "<NA>", "NaT"}  # how Python and pandas show an empty cell
 
-T = TypeVar("T")
-
 
 class InputRow(NamedTuple):
     text: str
@@ -40,7 +38,7 @@ class Input(NamedTuple):
     chunks: Iterator[list[InputRow]]
 
 
-def in_chunks(items: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
+def in_chunks[T](items: Iterable[T], most: int, size: Callable[[T], int]) -> Iterator[list[T]]:
     held = []
     total = 0
     for item in items:

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import string
 import threading
@@ -15,6 +16,9 @@ from support import flags as command_line
 from support.cli import InputError
 from support.run_folder import read
 from taxonomy import Taxonomy
+
+# Some mirrors of the hub have this set to decades, which overflows in the client's sockets.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 ROOT = Path(__file__).parent.parent
 PATHS = [

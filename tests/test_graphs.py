@@ -1,15 +1,19 @@
 import math
 import random
+from unittest.mock import patch
 
 import pytest
 import torch
 from conftest import PATHS, random_tree, scrambled
-from torch_geometric.nn import GATConv, GCNConv
 
 from gat import GAT
 from gcn import GCN, normalise
 from taxonomy import Taxonomy
 from ump_mg import StructureExtractor, UMPMGConfig
+
+# On import it scripts two classes that we do not use, and PyTorch 2.16 has no torch.jit.script.
+with patch.object(torch.jit, "script", lambda plain: plain, create=True):
+    from torch_geometric.nn import GATConv, GCNConv
 
 LOPSIDED = torch.zeros(5, 5)
 LOPSIDED[[1, 2, 3, 3, 4, 0], [0, 0, 0, 1, 3, 4]] = 1

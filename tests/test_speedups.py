@@ -14,7 +14,7 @@ from test_hardware import DEVICES, TREE, loss_and_gradient
 from test_hpt import SPECIALS, small_bert, small_hpt
 from test_ump_mg import small
 
-from bench import made_up, onnx_peer, speed, timing, tricks
+from bench import made_up, speed, timing, tricks
 from bench.rivals import TransformersHPT
 from bert import Bert, BertConfig, load_weights, read_weights
 from hpt import HPT, HPTConfig, LabelWords
@@ -176,6 +176,9 @@ def test_a_ratio_is_that_of_the_times_beside_it():
 
 @pytest.mark.hub
 def test_the_benchmark_against_onnx_runtime_runs(capsys, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    from bench import onnx_peer
+
     from_hub("minilm")
     monkeypatch.setattr(onnx_peer, "CASES", {"a few": ("short", 5, 3, 2)})
     onnx_peer.main(["--rounds", "1"])
