@@ -1,6 +1,5 @@
 import math
 import random
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,12 +10,15 @@ from gcn import GCN, normalise
 from taxonomy import Taxonomy
 from ump_mg import StructureExtractor, UMPMGConfig
 
-# On import it scripts two classes that we do not use, and PyTorch 2.16 has no torch.jit.script.
-with patch.object(torch.jit, "script", lambda plain: plain, create=True):
-    from torch_geometric.nn import GATConv, GCNConv
-
 LOPSIDED = torch.zeros(5, 5)
 LOPSIDED[[1, 2, 3, 3, 4, 0], [0, 0, 0, 1, 3, 4]] = 1
+
+
+@pytest.fixture
+def geometric(monkeypatch):
+    # On import it scripts two classes that we do not use, and PyTorch 2.16 has no torch.jit.script.
+    monkeypatch.setattr(torch.jit, "script", lambda plain: plain, raising=False)
+    return pytest.importorskip("torch_geometric.nn")
 
 
 def edge_index(adjacency):
@@ -24,10 +26,10 @@ def edge_index(adjacency):
 
 
 @pytest.mark.parametrize("heads", [1, 3])
-def test_gat_equals_gatconv(heads):
+def test_gat_equals_gatconv(heads, geometric):
     ours, theirs, g = (
         scrambled(GAT(12, heads), 0.5),
-        GATConv(12, 12 // heads, heads, bias=False),
+        geometric.GATConv(12, 12 // heads, heads, bias=False),
         torch.randn(5, 12),
     )
     theirs.load_state_dict(
@@ -65,10 +67,10 @@ def test_gcn_equals_a_loop_over_eq_6():
     torch.testing.assert_close(layer(h, normalise(LOPSIDED)), wanted.relu())
 
 
-def test_undirected_gcn_equals_gcnconv():
+def test_undirected_gcn_equals_gcnconv(geometric):
     ours, theirs, h, down = (
         scrambled(GCN(6)),
-        GCNConv(6, 6),
+        geometric.GCNConv(6, 6),
         torch.randn(8, 6),
         random_tree(random.Random(1)).top_down(),
     )
