@@ -139,7 +139,8 @@ def nothing_to_read(table: Table) -> InputError:
 def count_aloud(table: Table, deed: str, numbers: list[int], cause: str = "") -> None:
     if numbers:
         rows = "1 row" if len(numbers) == 1 else f"{len(numbers):,} rows"
-        note(f"{table.path}: {deed} {rows}{cause} (row {some(list(map(str, numbers)))})")
+        which = some([str(number) for number in numbers])
+        note(f"{table.path}: {deed} {rows}{cause} (row {which})")
 
 
 def join_rows_of_a_text(splits: Splits) -> Splits:

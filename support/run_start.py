@@ -59,8 +59,9 @@ def check_same(run: RunFolder, settings: Settings, dataset: Dataset) -> None:
     old = identity(saved)
     new = identity(settings)
     is_other_code = old.pop("code_digest") != new.pop("code_digest")
-    changes = [f"{as_flag(key)} was {old.get(key)}" for key in new if old.get(key) != new[key]]
-    if changes:
+    changed = [key for key in new if old.get(key) != new[key]]
+    if changed:
+        changes = [f"{as_flag(key)} was {old.get(key)}" for key in changed]
         raise InputError(f"cannot resume {run.path} with other settings: {some(changes)}")
     if is_other_code:
         note("The code has changed since this run began. Its epochs so far are the old code's.")
